@@ -1,0 +1,1 @@
+"""How arguments become kernel inputs: arrays, dtypes, scalars, shapes and placement."""

@@ -1,0 +1,105 @@
+"""Nested Python lists as arrays, with every number kept exact."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jtensor._arguments.arrays import Tracer, as_number_or_source
+from jtensor._arguments.casts import convert
+from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER, KIND, available, promote
+from jtensor._arguments.errors import ArgumentTypeError, error
+from jtensor._arguments.host import host_cast, host_dtype
+from jtensor._arguments.scalars import NUMBER_TYPES
+from jtensor._arguments.shapes import MAX_RANK
+
+LIST_TYPES = (list, tuple, range)
+# Lists that share their rows can describe more elements than any memory holds.
+_MAX_ELEMENTS = 2**28
+
+
+def as_data(value: Any, name: str, depth: int = 0) -> Any:
+    """Read an array, a number or nested lists. Host values keep their width and are not copied."""
+    if not isinstance(value, LIST_TYPES):
+        return as_number_or_source(value, name)
+    shape = _leading_shape(value, name, depth)
+    items: Sequence[Any] = value
+    for axis, size in enumerate(shape[1:], 1):
+        if not all(isinstance(item, LIST_TYPES) for item in items):
+            shape = shape[:axis]
+            break
+        for item in items:
+            if len(item) != size:
+                raise _ragged(name, f"lengths {size} and {len(item)} on axis {axis}")
+        items = list(itertools.chain.from_iterable(items))
+    types = set(map(type, items))
+    if types <= NUMBER_TYPES.keys():
+        return _numbers(items, types).reshape(shape)
+    stacked = _stack([as_data(item, name, depth + len(shape)) for item in items], name)
+    return stacked.reshape(*shape, *stacked.shape[1:])
+
+
+def as_integers(value: Any, name: str) -> Any:
+    """As `as_data`, for indices and lengths. An empty list counts as integers."""
+    data = as_data(value, name)
+    if KIND.get(data.dtype) == INTEGER:
+        return data
+    if isinstance(value, LIST_TYPES) and data.size == 0:
+        return np.zeros(data.shape, np.int32)
+    dtype = host_dtype(data) if data.dtype == object else data.dtype
+    if KIND[dtype] != INTEGER:
+        raise error(ArgumentTypeError, f"{name} must be integers, got {dtype}")
+    return data
+
+
+def _leading_shape(value: Any, name: str, depth: int) -> list[int]:
+    shape: list[int] = []
+    while isinstance(value, LIST_TYPES):
+        shape.append(len(value[: _MAX_ELEMENTS + 1]) if type(value) is range else len(value))
+        if depth + len(shape) > MAX_RANK:
+            raise error(ValueError, f"{name} must nest at most {MAX_RANK} lists deep, got more")
+        value = value[0] if value else None
+    if math.prod(filter(None, shape)) > _MAX_ELEMENTS:
+        message = f"{name} must have at most {_MAX_ELEMENTS} elements as a list, got more"
+        raise error(ValueError, f"{message}; pass an array")
+    return shape
+
+
+def _ragged(name: str, found: str) -> Exception:
+    message = f"{name} must be rectangular, got {found}; batch ragged data with pad_stack or pack"
+    return error(ValueError, message)
+
+
+def _numbers(numbers: Sequence[Any], types: set[type]) -> np.ndarray:
+    array = np.array(numbers)
+    inexact = KIND.get(array.dtype, INTEGER) >= FLOAT
+    # Among floats, a large integer would be rounded before anything could check it.
+    if inexact and int in types and any(type(n) is int and abs(n) > 2**24 for n in numbers):
+        return np.array(numbers, object)
+    return array
+
+
+def _stack(parts: list[Any], name: str) -> Any:
+    for part in parts:
+        if part.shape != parts[0].shape:
+            raise _ragged(name, f"items of shapes {parts[0].shape} and {part.shape}")
+    if any(isinstance(part, Tracer) for part in parts):
+        return _stack_traced(parts, name)
+    dtypes = {part.dtype for part in parts}
+    if len(dtypes) == 1:
+        return np.array([np.asarray(part) for part in parts])
+    if all(FLOAT <= KIND.get(dtype, INTEGER) < COMPLEX for dtype in dtypes):
+        return np.array([np.asarray(part, np.float64) for part in parts])
+    return as_data([part.tolist() for part in parts], name)
+
+
+def _stack_traced(parts: list[Any], name: str) -> Any:
+    on_host = [isinstance(part, np.ndarray) for part in parts]
+    pairs = list(zip(parts, on_host, strict=True))
+    dtype = promote((host_dtype(p) if host else available(p.dtype) for p, host in pairs), name)
+    return jnp.stack(
+        [host_cast(p, dtype, name) if host else convert(p, dtype) for p, host in pairs]
+    )

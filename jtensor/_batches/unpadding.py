@@ -1,0 +1,80 @@
+"""Taking a batch apart again, on the host."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jtensor._arguments.errors import error
+from jtensor._arguments.host import host_array
+from jtensor._arguments.shapes import as_size
+from jtensor._batches.batch import as_segment_ids, require_leading_shape
+from jtensor._checking.indices import require_at_most
+
+# Each sequence comes back as a Python object, so a count beyond this is surely a mistake.
+_MAX_COUNT = 2**27
+
+
+def unpad(values: Any, segments: Any, count: Any) -> list[Any]:
+    r"""Recover the sequences of a batch as NumPy arrays, in input order. Runs on the host.
+
+    .. math:: x^{(k)} = \left( \mathit{values}_{r, t} \right)_{\mathit{segments}_{r, t} = k + 1}
+
+    Args:
+        values: An array, or a dict of them, whose shape starts with that of ``segments``: the
+            batch's data, or a model's outputs.
+        segments: The batch's ids.
+        count: The number of sequences, empty ones included.
+
+    Returns:
+        ``count`` arrays, or dicts of them.
+
+    Raises:
+        ValueError: An id is above ``count``, or the shapes do not match.
+        TypeError: An argument is traced.
+
+    Gradient:
+        None: this leaves JAX. :func:`pool` reduces sequences on the device.
+
+    Example:
+        >>> batch = jt.pack([[5, 6], [], [7]], 4)
+        >>> [each.tolist() for each in jt.unpad(batch.data * 10, batch.segments, 3)]
+        [[50, 60], [], [70]]
+    """
+    ids, count = as_segment_ids(segments), as_size(count, "count")
+    ids = host_array(ids, "segments") if isinstance(ids, jax.Array) else ids
+    if count > _MAX_COUNT:
+        raise error(ValueError, f"count must be at most {_MAX_COUNT}, got {count}")
+    require_at_most(ids, count, "segments", "count")
+    flat = ids.reshape(-1).astype(np.int32, copy=False)
+    slots = np.flatnonzero(flat)
+    slots = slots[flat[slots].argsort(kind="stable")]
+    bounds = np.bincount(flat[slots], minlength=count + 1).cumsum().tolist()
+    spans = list(map(slice, bounds, bounds[1:]))
+
+    def split(array: Any, name: str) -> list[np.ndarray]:
+        array = host_array(array, name)
+        require_leading_shape(array.shape, ids.shape, name)
+        features = array.shape[ids.ndim :]
+        elements = array.reshape(ids.size, *features)[slots]
+        if ids.ndim <= 2:
+            return [elements[span] for span in spans]
+        return [elements[span].reshape(_box(slots[span], ids.shape) + features) for span in spans]
+
+    if not isinstance(values, Mapping):
+        return split(values, "values")
+    columns = {key: split(array, f"values[{key!r}]") for key, array in values.items()}
+    return [{key: column[index] for key, column in columns.items()} for index in range(count)]
+
+
+def _box(slots: np.ndarray, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The extents of a sequence that has several ragged axes."""
+    if not slots.size:
+        return (0,) * (len(shape) - 1)
+    box = tuple(int(np.ptp(axis)) + 1 for axis in np.unravel_index(slots, shape)[1:])
+    if math.prod(box) != slots.size:
+        message = f"segments must mark a full box for each sequence, got {slots.size} elements"
+        raise error(ValueError, f"{message} within {box}")
+    return box

@@ -1,0 +1,1 @@
+"""Checks on values: an exception when concrete or under `checked`, poison when traced."""

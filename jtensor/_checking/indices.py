@@ -1,0 +1,70 @@
+"""Checks that indices and lengths are in range."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jtensor._arguments.arrays import Data, Tracer
+from jtensor._arguments.dtypes import INTEGER, INTEGER_RANGE, KIND, default_dtype
+from jtensor._arguments.shapes import Size
+from jtensor._checking.require import Verdict, is_on_one_cpu, require
+
+
+def as_positions(indices: Any) -> Data:
+    """Integers as a kernel input. Host values too wide for it saturate and stay out of range."""
+    if isinstance(indices, jax.Array):
+        return indices
+    dtype = default_dtype(INTEGER)
+    if indices.dtype != object and np.can_cast(indices.dtype, dtype):
+        return indices.astype(dtype)
+    smallest, largest = INTEGER_RANGE[dtype]
+    low = 0 if indices.dtype.kind == "u" else smallest
+    return np.asarray(np.minimum(np.maximum(indices, low), largest), dtype)
+
+
+def require_below(indices: Any, limit: Size, kind: type[Exception], message: str) -> Verdict:
+    """Check ``0 <= indices < limit``; in ``message`` they are ``{0}`` and ``{1}``."""
+    if type(limit) is int and _surely_below(indices, limit):
+        return None
+    return require(_is_below, [indices, limit], kind, message)
+
+
+def require_at_most(sizes: Any, limit: Any, name: str, limit_name: str) -> Verdict:
+    """Check ``0 <= sizes <= limit``."""
+    if type(limit) is int and _surely_below(sizes, limit + 1):
+        return None
+    message = f"{name} must be from 0 to {limit_name} ({{1}}), got {{0}}"
+    return require(_is_at_most, [sizes, limit], ValueError, message)
+
+
+def _surely_below(indices: Any, limit: int) -> bool:
+    """One pass on the host: seen as unsigned, negative numbers are the largest."""
+    if type(indices) is not np.ndarray:
+        if isinstance(indices, Tracer) or not is_on_one_cpu(indices):
+            return False
+        indices = np.asarray(indices)
+    if KIND.get(indices.dtype) != INTEGER or not indices.size:
+        return False
+    unsigned = indices.view(indices.dtype.char.upper())
+    # argmax starts several times faster than max.
+    worst = unsigned.item(unsigned.argmax())
+    return worst < limit and worst <= INTEGER_RANGE[indices.dtype][1]
+
+
+def _comparable(indices: Any, limit: Any) -> tuple[Any, Any]:
+    """Bring both to one dtype, in which non-negative values keep their order."""
+    if not isinstance(indices, jax.Array):
+        return indices, limit
+    unsigned = f"uint{8 * max(indices.dtype.itemsize, limit.dtype.itemsize)}"
+    return indices.astype(unsigned), limit.astype(unsigned)
+
+
+def _is_below(indices: Any, limit: Any) -> Any:
+    left, right = _comparable(indices, limit)
+    return (indices >= 0) & (left < right)
+
+
+def _is_at_most(sizes: Any, limit: Any) -> Any:
+    left, right = _comparable(sizes, limit)
+    return (sizes >= 0) & (left <= right)

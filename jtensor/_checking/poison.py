@@ -1,0 +1,59 @@
+"""What a failed check leaves in a result under plain ``jit``, ``vmap`` or ``scan``."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER_RANGE, KIND
+from jtensor._checking.require import Verdict
+from jtensor._kernels import kernel, spec_of
+
+
+def poisoned(result: jax.Array, *verdicts: Verdict) -> jax.Array:
+    """Poison the elements that failed; each verdict broadcasts to the result."""
+    for verdict in verdicts:
+        if verdict is not None:
+            result = _poison_elements(result, verdict)
+    return result
+
+
+def poisoned_write(result: jax.Array, *verdicts: Verdict) -> jax.Array:
+    """Poison the whole result if anything failed, at no cost to a valid write."""
+    known = [verdict for verdict in verdicts if verdict is not None]
+    return _poison_all(result, known) if known else result
+
+
+def _poison_value(dtype: np.dtype) -> np.ndarray:
+    if KIND[dtype] >= FLOAT:
+        return np.array(complex(np.nan, np.nan) if KIND[dtype] == COMPLEX else np.nan, dtype)
+    smallest, largest = INTEGER_RANGE[dtype]
+    return np.array(smallest or largest, dtype)
+
+
+def _factor(passed: jax.Array, dtype: np.dtype) -> jax.Array:
+    return jnp.where(passed, np.ones((), dtype), _poison_value(dtype))
+
+
+def _select(result: jax.Array, passed: jax.Array) -> jax.Array:
+    return jnp.where(passed, result, _poison_value(result.dtype))
+
+
+# A select alone would leave the gradient finite, and a product alone would flush subnormals.
+_select_with_gradient = jax.custom_jvp(_select)
+_select_with_gradient.defjvps(lambda t, _out, _result, passed: t * _factor(passed, t.dtype), None)
+
+
+@kernel()
+def _poison_elements(result: jax.Array, passed: jax.Array) -> jax.Array:
+    select = _select_with_gradient if KIND[result.dtype] >= FLOAT else _select
+    return select(result, jnp.broadcast_to(passed, result.shape))
+
+
+@kernel(layout=lambda result, _verdicts: [spec_of(result)])
+def _poison_all(result: jax.Array, verdicts: list[jax.Array]) -> jax.Array:
+    passed = functools.reduce(jnp.logical_and, map(jnp.all, verdicts))
+    # Under vmap both branches run, so the failing one must itself spare the valid examples.
+    return lax.cond(passed, lambda kept: kept, lambda bad: _poison_elements(bad, passed), result)

@@ -1,0 +1,114 @@
+"""The one path that every check on values takes."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jtensor._arguments.arrays import Tracer, without_gradient
+from jtensor._arguments.errors import error, show
+from jtensor._arguments.shapes import is_symbolic
+from jtensor._checking.reports import checks_enabled, report
+from jtensor._kernels import kernel
+
+Verdict = jax.Array | None
+"""Which traced elements passed a check, or None when nothing is left to find out."""
+
+# Above this size a fused reduction beats NumPy's temporaries.
+_HOST_ELEMENTS = 4096
+
+
+def require(
+    test: Callable[..., Any],
+    operands: Sequence[Any],
+    kind: type[Exception],
+    message: str,
+    *settings: Hashable,
+) -> Verdict:
+    """Check ``test(*operands, *settings)`` for every element.
+
+    ``test`` takes NumPy or JAX arrays, and ``{0}``, ``{1}`` in ``message`` stand for the operands'
+    first failing elements. Concrete operands raise here. Traced ones give a verdict for
+    `poisoned`, and under `checked` a report too.
+    """
+    operands = [
+        jnp.asarray(each) if is_symbolic(each) else without_gradient(each) for each in operands
+    ]
+    if any(isinstance(each, Tracer) for each in operands):
+        operands = [_for_device(each) for each in operands]
+        if checks_enabled.value:
+            all_passed, culprits = _first_failure(operands, test, settings)
+            report(all_passed, culprits, kind, message)
+        return _verdict(operands, test, settings)
+    if all(map(_is_cheap_on_host, operands)):
+        arrays = np.broadcast_arrays(*operands)
+        with np.errstate(all="ignore"):
+            passed = np.asarray(test(*arrays, *settings))
+        if passed.all():
+            return None
+        culprits = [array.flat[passed.argmin()] for array in arrays]
+    else:
+        operands = [_for_device(each) for each in operands]
+        with jax.ensure_compile_time_eval():
+            if _all_pass(operands, test, settings):
+                return None
+            culprits = jax.device_get(_first_failure(operands, test, settings)[1])
+    raise error(kind, message.format(*map(show, culprits)))
+
+
+def is_on_one_cpu(array: jax.Array) -> bool:
+    """True where NumPy can view a concrete array without a transfer."""
+    return _is_one_cpu(array.sharding)
+
+
+@functools.lru_cache(maxsize=64)
+def _is_one_cpu(sharding: Any) -> bool:
+    return [device.platform for device in sharding.device_set] == ["cpu"]
+
+
+def _is_cheap_on_host(operand: Any) -> bool:
+    if not isinstance(operand, jax.Array):
+        return True
+    return operand.size <= _HOST_ELEMENTS and is_on_one_cpu(operand)
+
+
+def _for_device(operand: Any) -> Any:
+    if isinstance(operand, jax.Array):
+        return operand
+    host = np.asarray(operand)
+    with np.errstate(all="ignore"):
+        narrow = host.astype(jax.dtypes.canonicalize_dtype(host.dtype))
+        # Host operands of a traced check are limits and bounds, where a float is near enough.
+        return narrow if host.dtype.kind not in "iu" or (narrow == host).all() else host.astype("f")
+
+
+@kernel("test", "settings")
+def _verdict(operands: list[jax.Array], test: Callable[..., Any], settings: tuple) -> jax.Array:
+    shape = lax.broadcast_shapes(*(each.shape for each in operands))
+    return test(*(jnp.broadcast_to(each, shape) for each in operands), *settings)
+
+
+@kernel("test", "settings")
+def _all_pass(operands: list[jax.Array], test: Callable[..., Any], settings: tuple) -> jax.Array:
+    return jnp.all(_verdict(operands, test, settings))
+
+
+@kernel("test", "settings")
+def _first_failure(
+    operands: list[jax.Array], test: Callable[..., Any], settings: tuple
+) -> tuple[jax.Array, list[jax.Array]]:
+    """Whether all passed, and the operands where the first did not: by reductions, which shard."""
+    passed = _verdict(operands, test, settings)
+    first = ~passed
+    for axis in range(passed.ndim):
+        position = lax.broadcasted_iota(np.int32, passed.shape, axis)
+        first &= position == jnp.min(position, where=first, initial=np.iinfo(np.int32).max)
+    culprits = [
+        jnp.sum(jnp.broadcast_to(each, first.shape), where=first, dtype=each.dtype)
+        for each in operands
+    ]
+    return jnp.all(passed), culprits

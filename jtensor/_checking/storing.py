@@ -1,0 +1,74 @@
+"""Values on their way into an array of a given dtype."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jtensor._arguments.arrays import Data, as_array, as_number_or_source
+from jtensor._arguments.casts import Cast, always_fits, fits, misfit_message
+from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND
+from jtensor._arguments.errors import ArgumentTypeError, error
+from jtensor._arguments.host import host_cast
+from jtensor._arguments.scalars import is_number, is_scalar, plain_scalar
+from jtensor._checking.require import Verdict, require
+
+
+def storable(
+    value: Any, dtype: np.dtype, name: str, cast: Cast = Cast.ROUND
+) -> tuple[Data, Verdict]:
+    """Check that ``dtype`` can hold a number or array.
+
+    Host values come back converted. A JAX array comes back as it is, for the kernel to `convert`.
+    """
+    plain = plain_scalar(value, dtype)
+    if plain is not None:
+        return plain, None
+    source = as_number_or_source(value, name)
+    if not isinstance(source, jax.Array):
+        return host_cast(source, dtype, name, cast), None
+    if always_fits(source.dtype, dtype, cast):
+        return source, None
+    message = misfit_message(name, dtype, cast)
+    return source, require(fits, [source], ValueError, message, dtype, cast)
+
+
+def storable_scalar(value: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdict]:
+    """As `storable`, for a fill or pad value."""
+    plain = plain_scalar(value, dtype)
+    if plain is not None:
+        return plain, None
+    return storable(as_scalar(value, name), dtype, name)
+
+
+def as_scalar(value: Any, name: str) -> Any:
+    if not isinstance(value, list | tuple):
+        value = as_number_or_source(value, name)
+        if value.ndim == 0:
+            return value
+    found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
+    raise error(ArgumentTypeError, f"{name} must be a scalar, got {found}")
+
+
+def movable(
+    values: Any, dtype: np.dtype, name: str, mask: Data | None = None, selects: bool = True
+) -> tuple[Data, Verdict]:
+    """As `storable`, for values that are moved; with a mask, only where it is ``selects``."""
+    if is_number(values) or is_scalar(values):
+        return storable(values, dtype, name)
+    source = as_number_or_source(values, name)
+    if source.ndim and KIND[source.dtype] >= FLOAT and KIND[dtype] <= INTEGER:
+        raise error(
+            ArgumentTypeError,
+            f"{name} must be integers to go into {dtype}, got {source.dtype}; "
+            "convert on purpose with astype",
+        )
+    if mask is None or always_fits(source.dtype, dtype, Cast.MOVE):
+        return storable(source, dtype, name, Cast.MOVE)
+    source = as_array(source, name)
+    message = misfit_message(name, dtype, Cast.MOVE)
+    return source, require(_fits_where, [source, mask], ValueError, message, dtype, selects)
+
+
+def _fits_where(values: Any, mask: Any, dtype: np.dtype, selects: bool) -> Any:
+    return fits(values, dtype, Cast.MOVE) | (mask != selects)

@@ -1,0 +1,135 @@
+"""Limiting values to an interval."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jtensor._arguments.arrays import Data, as_array, as_number_or_source, as_operand
+from jtensor._arguments.casts import (
+    Cast,
+    always_fits,
+    fits,
+    misfit_message,
+    namespace,
+    number_as_float64,
+    saturate,
+    widened,
+)
+from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND, available, promote, require_real
+from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype, is_weak, plain_scalar
+from jtensor._arguments.shapes import broadcast_shape
+from jtensor._checking.poison import poisoned
+from jtensor._checking.require import Verdict, require
+from jtensor._checking.storing import storable
+from jtensor._kernels import kernel
+from jtensor._ops.numerics import spread
+
+
+def clamp(x: Any, min: Any = None, max: Any = None) -> jax.Array:
+    r"""Limit each element to an interval. NaN stays NaN.
+
+    .. math:: y_i = \min(\max(x_i, \mathit{min}_i), \mathit{max}_i)
+
+    Scalar bounds keep ``x``'s dtype, and a bound beyond its range simply never applies. Integers
+    stay integers, and are clamped exactly whatever the bounds' types.
+
+    Args:
+        x: An array or a number.
+        min: The lower bound: a number, an array that broadcasts with ``x``, or None.
+        max: The upper bound, likewise.
+
+    Raises:
+        ValueError: ``min`` exceeds ``max``, a bound on integers is fractional, or the dtype cannot
+            hold the result.
+
+    Gradient:
+        1 for ``x`` inside the interval and on its bounds; outside, it goes to the bound.
+
+    Example:
+        >>> jt.clamp(jnp.array([10, 200], "uint8"), 20, 256)
+        Array([ 20, 200], dtype=uint8)
+    """
+    x = as_operand(x, "x")
+    if type(x) in NUMBER_TYPES:
+        bounds = [as_operand(bound, "each bound") for bound in (min, max) if bound is not None]
+        x = storable(x, arithmetic_dtype([x, *bounds], "x, min and max"), "x")[0]
+    low, high = plain_scalar(min, x.dtype), plain_scalar(max, x.dtype)
+    plain = (low is None) == (min is None) and (high is None) == (max is None)
+    if plain and (min is None or max is None or min <= max):
+        return _clamp(x, low, high, x.dtype)
+    given = {
+        name: _as_bound(bound, name)
+        for name, bound in (("min", min), ("max", max))
+        if bound is not None
+    }
+    broadcast_shape(x=x.shape, **{name: bound.shape for name, bound in given.items()})
+    dtype = _result_dtype(x.dtype, list(given.values()))
+    low, low_fits = _usable(given.get("min"), dtype, "min")
+    high, high_fits = _usable(given.get("max"), dtype, "max")
+    ordered = None
+    if low is not None and high is not None:
+        message = "min must not exceed max, got {0} and {1}"
+        ordered = require(_are_ordered, list(given.values()), ValueError, message, dtype)
+    return poisoned(_clamp(x, low, high, dtype), low_fits, high_fits, ordered)
+
+
+def _as_bound(value: Any, name: str) -> Any:
+    bound = as_number_or_source(value, name)
+    if bound.dtype == object:
+        bound = np.asarray(number_as_float64(bound.item(), np.dtype("float32")))
+    require_real(bound.dtype, name)
+    return as_array(bound, name) if bound.ndim else bound
+
+
+def _result_dtype(dtype: np.dtype, bounds: list[Any]) -> np.dtype:
+    arrays = [bound.dtype for bound in bounds if bound.ndim and not is_weak(bound)]
+    if KIND[dtype] >= FLOAT:
+        return promote([dtype, *arrays], "x, min and max")
+    for other in arrays:
+        if KIND[other] == INTEGER:
+            common = np.promote_types(dtype, other)
+            dtype = common if KIND[common] == INTEGER and available(common) == common else dtype
+    return dtype
+
+
+def _usable(bound: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdict]:
+    if bound is None:
+        return None, None
+    verdict = None
+    if not always_fits(bound.dtype, dtype, Cast.ROUND):
+        message = misfit_message(name, dtype, Cast.ROUND)
+        verdict = require(_is_usable, [bound], ValueError, message, dtype, name == "min")
+    if isinstance(bound, jax.Array):
+        return bound, verdict
+    with np.errstate(all="ignore"):
+        return np.array(saturate(bound, dtype)), verdict
+
+
+def _is_usable(bound: Any, dtype: np.dtype, is_lower: bool) -> Any:
+    """A bound either fits, or lies beyond the dtype's range on the side where it never applies."""
+    bound = widened(bound)
+    harmless = bound < 0 if is_lower else bound > 0
+    if KIND[dtype] <= INTEGER and KIND[bound.dtype] == FLOAT:
+        harmless &= namespace(bound).floor(bound) == bound
+    return fits(bound, dtype, Cast.ROUND) | harmless
+
+
+def _are_ordered(low: Any, high: Any, dtype: np.dtype) -> Any:
+    return ~(saturate(low, dtype) > saturate(high, dtype))
+
+
+@kernel("dtype")
+def _clamp(
+    x: jax.Array, low: jax.Array | None, high: jax.Array | None, dtype: np.dtype
+) -> jax.Array:
+    require_real(dtype, "x")
+    shape = jnp.broadcast_shapes(*(each.shape for each in (x, low, high) if each is not None))
+    x = spread(x, dtype, shape)
+    # Selects, so that an infinite gradient on a clamped element does not become NaN.
+    for bound, exceeds in ((low, jnp.less), (high, jnp.greater)):
+        if bound is not None:
+            bound = spread(saturate(bound, dtype), dtype, shape)
+            x = jnp.where(exceeds(x, bound) | (bound != bound), bound, x)
+    return x

@@ -1,0 +1,173 @@
+"""Changing an array's dtype, place or link to gradients."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+
+from jtensor._arguments.arrays import ArrayLike, Tracer, as_array, as_source
+from jtensor._arguments.casts import Cast, convert
+from jtensor._arguments.dtypes import DTypeLike, as_dtype
+from jtensor._arguments.errors import error
+from jtensor._arguments.host import host_array
+from jtensor._arguments.placement import DeviceLike, as_sharding, place
+from jtensor._checking.poison import poisoned
+from jtensor._checking.storing import storable
+from jtensor._kernels import kernel
+
+
+def astype(x: ArrayLike, dtype: DTypeLike) -> jax.Array:
+    r"""Convert to another dtype, refusing integers that would wrap.
+
+    .. math:: y_i = \begin{cases} \operatorname{trunc}(x_i) & \text{integer dtype} \\
+        x_i \ne 0 & \text{bool} \\ \operatorname{round}(x_i) & \text{float dtype} \end{cases}
+
+    A narrower float may overflow to infinity.
+
+    Args:
+        x: An array or a number.
+        dtype: A string, or a NumPy, JAX, PyTorch or TensorFlow dtype.
+
+    Raises:
+        ValueError: A value is NaN or out of range for an integer dtype, or has an imaginary part
+            that a real dtype would drop.
+
+    Gradient:
+        Passes through between float dtypes.
+
+    Example:
+        >>> jt.astype(jnp.array([2.7, -2.7]), "int8")
+        Array([ 2, -2], dtype=int8)
+    """
+    dtype = as_dtype(dtype)
+    x, verdict = storable(x, dtype, "x", Cast.TRUNCATE)
+    return poisoned(cast(x, dtype), verdict)
+
+
+def into_data(x: ArrayLike) -> np.ndarray:
+    r"""Copy an array to the host, as a NumPy array that you may write to.
+
+    .. math:: y_i = x_i
+
+    Args:
+        x: A concrete array.
+
+    Raises:
+        TypeError: ``x`` is traced.
+
+    Gradient:
+        None: this leaves JAX.
+
+    Example:
+        >>> jt.into_data(jnp.arange(3))
+        array([0, 1, 2], dtype=int32)
+    """
+    return host_array(x, "x").copy()
+
+
+def to_device(x: ArrayLike, device: DeviceLike) -> jax.Array:
+    r"""Copy an array to a device or a sharding. Under a trace this is a sharding constraint.
+
+    .. math:: y_i = x_i
+
+    Args:
+        x: An array.
+        device: A device, a sharding or a name such as ``"cuda:1"``.
+
+    Raises:
+        ValueError: The device is absent, or a size does not divide over the mesh.
+
+    Gradient:
+        Passes through.
+
+    Example:
+        >>> jt.device_of(jt.to_device(jnp.ones(2), "cpu")).platform
+        'cpu'
+    """
+    x = as_array(x, "x")
+    if getattr(x, "weak_type", False):
+        x = cast(x, x.dtype)
+    return place(x, as_sharding(device, x.shape))
+
+
+def device_of(x: ArrayLike) -> Any:
+    r"""Say where an array is: its ``jax.Device``, or its ``Sharding`` if it spans several.
+
+    .. math:: \operatorname{device\_of}(\operatorname{to\_device}(x, d)) = d
+
+    Args:
+        x: A concrete array. Another framework's is on the device that jtensor would copy it to.
+
+    Raises:
+        TypeError: ``x`` is traced.
+
+    Gradient:
+        None: the result is not an array.
+
+    Example:
+        >>> jt.device_of(jt.zeros(2, device="cpu")).platform
+        'cpu'
+    """
+    x = as_source(x, "x")
+    if isinstance(x, Tracer):
+        raise error(
+            TypeError,
+            "x must be concrete, got a traced value, which has no device yet; "
+            "zeros_like and full_like inherit placement under a trace",
+        )
+    if isinstance(x, jax.Array):
+        return x.device
+    with jax.ensure_compile_time_eval():
+        return jax.device_put(False).device
+
+
+def detach(x: ArrayLike) -> jax.Array:
+    r"""Copy an array's values without its gradient.
+
+    .. math:: y_i = x_i \qquad \partial y_i / \partial x_j = 0
+
+    Args:
+        x: An array.
+
+    Raises:
+        TypeError: ``x`` is not an array.
+
+    Gradient:
+        Zero.
+
+    Example:
+        >>> jax.grad(lambda x: x * jt.detach(x))(3.0).item()
+        3.0
+    """
+    return _detach(as_array(x, "x"))
+
+
+@kernel("dtype")
+def cast(x: jax.Array, dtype: np.dtype) -> jax.Array:
+    return convert(x, dtype)
+
+
+@kernel()
+def _detach(x: jax.Array) -> jax.Array:
+    return lax.stop_gradient(x)
+
+
+@jax.custom_jvp
+def _has_tangent(x: jax.Array) -> jax.Array:
+    return jnp.array(False)
+
+
+def _has_tangent_jvp(_primals: Any, tangents: Any) -> tuple[jax.Array, Any]:
+    return jnp.array(not isinstance(tangents[0], SymbolicZero)), np.zeros((), jax.dtypes.float0)
+
+
+_has_tangent.defjvp(_has_tangent_jvp, symbolic_zeros=True)
+
+
+@kernel()
+def is_differentiated(x: jax.Array) -> jax.Array:
+    """Decided when JAX differentiates, not when it traces, so it is right under grad(jit(f))."""
+    return _has_tangent(x)

@@ -1,0 +1,352 @@
+"""New arrays: constants, and data from the host."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jtensor._arguments.arrays import ArrayLike, Data, as_template, without_gradient
+from jtensor._arguments.casts import convert
+from jtensor._arguments.dtypes import FLOAT, KIND, DTypeLike, as_dtype, default_dtype
+from jtensor._arguments.errors import ArgumentTypeError, error
+from jtensor._arguments.host import host_cast, host_dtype
+from jtensor._arguments.lists import as_data
+from jtensor._arguments.options import as_flag
+from jtensor._arguments.placement import DeviceLike, as_sharding, place
+from jtensor._arguments.scalars import NUMBER_TYPES
+from jtensor._arguments.shapes import Shape, as_shape
+from jtensor._checking.poison import poisoned
+from jtensor._checking.require import Verdict
+from jtensor._checking.storing import as_scalar, storable, storable_scalar
+from jtensor._kernels import build_on, kernel
+from jtensor._ops.conversion import cast
+from jtensor._ops.numerics import spread
+
+
+def from_data(
+    data: Any, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool | None = None
+) -> jax.Array:
+    r"""Copy numbers, nested lists or any framework's tensor into a JAX array.
+
+    .. math:: y_{i} = \mathit{data}_{i}
+
+    Args:
+        data: An array, a number, or nested lists of either.
+        dtype: The result's dtype; by default the data's, narrowed to 32 bits when x64 is off.
+        device: A device, a sharding or a name such as ``"cuda:1"``.
+        requires_grad: False stops the gradient; True insists on a dtype that has one.
+
+    Raises:
+        ValueError: The lists are ragged, or ``dtype`` cannot hold a value. To truncate floats,
+            use :func:`astype`.
+
+    Gradient:
+        Reaches ``data`` unless ``requires_grad`` is False.
+
+    Example:
+        >>> jt.from_data([[1, 2], [3, 4]], "float32")
+        Array([[1., 2.],
+               [3., 4.]], dtype=float32)
+    """
+    source = as_data(data, "data")
+    dtype = host_dtype(source) if dtype is None else as_dtype(dtype)
+    if requires_grad is not None:
+        source = _with_gradient(source, dtype, requires_grad)
+    sharding = None if device is None else as_sharding(device, source.shape)
+    if not isinstance(source, jax.Array):
+        return place(host_cast(source, dtype, "data"), sharding)
+    source, verdict = storable(source, dtype, "data")
+    result = poisoned(cast(source, dtype), verdict)
+    return result if sharding is None else place(result, sharding)
+
+
+def full(
+    shape: Any,
+    fill_value: Any,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> jax.Array:
+    r"""Make an array that holds one value everywhere.
+
+    .. math:: y_{i_1, \ldots, i_n} = c
+
+    Args:
+        shape: The result's shape.
+        fill_value: A scalar, converted once to ``dtype``.
+        dtype: The result's dtype; by default the value's.
+        device: A device, a sharding or a name such as ``"cuda:1"``.
+        requires_grad: Whether the gradient reaches ``fill_value``.
+
+    Raises:
+        ValueError: ``dtype`` cannot hold the value, or a size is negative.
+
+    Gradient:
+        With ``requires_grad``, ``fill_value`` gets the sum of the result's gradient.
+
+    Example:
+        >>> jt.full((2,), 7, "uint8")
+        Array([7, 7], dtype=uint8)
+    """
+    shape = as_shape(shape, "shape")
+    dtype = value_dtype(fill_value, "fill_value") if dtype is None else as_dtype(dtype)
+    value, verdict = _fill_value(fill_value, dtype, requires_grad)
+    return poisoned(build_on(device, shape, filled, value, shape, dtype), verdict)
+
+
+def zeros(
+    shape: Any, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> jax.Array:
+    r"""Make an array of zeros.
+
+    .. math:: y_{i_1, \ldots, i_n} = 0
+
+    Args:
+        shape: The result's shape.
+        dtype: The result's dtype; by default JAX's default float.
+        device: A device, a sharding or a name such as ``"cuda:1"``.
+        requires_grad: True insists on a dtype that has a gradient.
+
+    Raises:
+        ValueError: A size is negative, or the device is absent.
+
+    Gradient:
+        None: the result is a constant.
+
+    Example:
+        >>> jt.zeros((3,))
+        Array([0., 0., 0.], dtype=float32)
+    """
+    return full(shape, 0.0, dtype, device, requires_grad)
+
+
+def ones(
+    shape: Any, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> jax.Array:
+    r"""Make an array of ones.
+
+    .. math:: y_{i_1, \ldots, i_n} = 1
+
+    Args:
+        shape: The result's shape.
+        dtype: The result's dtype; by default JAX's default float.
+        device: A device, a sharding or a name such as ``"cuda:1"``.
+        requires_grad: True insists on a dtype that has a gradient.
+
+    Raises:
+        ValueError: A size is negative, or the device is absent.
+
+    Gradient:
+        None: the result is a constant.
+
+    Example:
+        >>> jt.ones((2,), "int32")
+        Array([1, 1], dtype=int32)
+    """
+    return full(shape, 1.0, dtype, device, requires_grad)
+
+
+def empty(
+    shape: Any, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+) -> jax.Array:
+    r"""Make an array to be filled later. It holds zeros: XLA has no uninitialised arrays.
+
+    .. math:: y_{i_1, \ldots, i_n} = 0
+
+    Args:
+        shape: The result's shape.
+        dtype: The result's dtype; by default JAX's default float.
+        device: A device, a sharding or a name such as ``"cuda:1"``.
+        requires_grad: True insists on a dtype that has a gradient.
+
+    Raises:
+        ValueError: A size is negative, or the device is absent.
+
+    Gradient:
+        None: the result is a constant.
+
+    Example:
+        >>> jt.empty((2, 3)).shape
+        (2, 3)
+    """
+    return zeros(shape, dtype, device, requires_grad)
+
+
+def full_like(
+    input: ArrayLike,
+    fill_value: Any,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> jax.Array:
+    r"""Make a constant array with the shape, dtype and placement of another.
+
+    .. math:: y_{i_1, \ldots, i_n} = c \qquad 0 \le i_k < \mathit{input}.\mathrm{shape}_k
+
+    Args:
+        input: The reference array. Its values are not read.
+        fill_value: A scalar, converted straight to the result's dtype, never through ``input``'s.
+        dtype: Overrides the dtype.
+        device: Overrides the device or sharding.
+        requires_grad: Whether the gradient reaches ``fill_value``.
+
+    Raises:
+        ValueError: The result's dtype cannot hold the value.
+
+    Gradient:
+        None reaches ``input``. With ``requires_grad``, ``fill_value`` gets the sum of the result's.
+
+    Example:
+        >>> jt.full_like(jnp.arange(3), 2.5, dtype="float32")
+        Array([2.5, 2.5, 2.5], dtype=float32)
+    """
+    template = as_template(input, "input")
+    dtype = template.dtype if dtype is None else as_dtype(dtype)
+    value, verdict = _fill_value(fill_value, dtype, requires_grad)
+    if device is None and type(template) is not jax.ShapeDtypeStruct:
+        result = _full_like(template, value, dtype)
+    else:
+        result = build_on(device, template.shape, filled, value, template.shape, dtype)
+    return poisoned(result, verdict)
+
+
+def zeros_like(
+    tensor: ArrayLike,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> jax.Array:
+    r"""Make zeros with the shape, dtype and placement of another array.
+
+    .. math:: y_{i_1, \ldots, i_n} = 0 \qquad 0 \le i_k < \mathit{tensor}.\mathrm{shape}_k
+
+    Args:
+        tensor: The reference array. Its values are not read.
+        dtype: Overrides the dtype.
+        device: Overrides the device or sharding.
+        requires_grad: True insists on a dtype that has a gradient.
+
+    Raises:
+        ValueError: ``tensor`` is not an array. The exception is a ``TypeError`` too.
+
+    Gradient:
+        None reaches ``tensor``.
+
+    Example:
+        >>> jt.zeros_like(np.array([[0, 1], [2, 3]]), dtype="float32")
+        Array([[0., 0.],
+               [0., 0.]], dtype=float32)
+    """
+    return _constant_like(tensor, 0, dtype, device, requires_grad)
+
+
+def ones_like(
+    tensor: ArrayLike,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> jax.Array:
+    r"""Make ones with the shape, dtype and placement of another array.
+
+    .. math:: y_{i_1, \ldots, i_n} = 1 \qquad 0 \le i_k < \mathit{tensor}.\mathrm{shape}_k
+
+    Args:
+        tensor: The reference array. Its values are not read.
+        dtype: Overrides the dtype.
+        device: Overrides the device or sharding.
+        requires_grad: True insists on a dtype that has a gradient.
+
+    Raises:
+        TypeError: ``tensor`` is not an array.
+
+    Gradient:
+        None reaches ``tensor``.
+
+    Example:
+        >>> jt.ones_like(jnp.arange(2))
+        Array([1, 1], dtype=int32)
+    """
+    return _constant_like(tensor, 1, dtype, device, requires_grad)
+
+
+def empty_like(
+    tensor: ArrayLike,
+    dtype: DTypeLike = None,
+    device: DeviceLike = None,
+    requires_grad: bool = False,
+) -> jax.Array:
+    r"""Make an array like another, to be filled later. It holds zeros, as :func:`empty` does.
+
+    .. math:: y_{i_1, \ldots, i_n} = 0 \qquad 0 \le i_k < \mathit{tensor}.\mathrm{shape}_k
+
+    Args:
+        tensor: The reference array. Its values are not read.
+        dtype: Overrides the dtype.
+        device: Overrides the device or sharding.
+        requires_grad: True insists on a dtype that has a gradient.
+
+    Raises:
+        TypeError: ``tensor`` is not an array.
+
+    Gradient:
+        None reaches ``tensor``.
+
+    Example:
+        >>> jt.empty_like(jnp.ones((2, 3))).shape
+        (2, 3)
+    """
+    return _constant_like(tensor, 0, dtype, device, requires_grad)
+
+
+def _constant_like(
+    tensor: ArrayLike, constant: int, dtype: DTypeLike, device: DeviceLike, requires_grad: bool
+) -> jax.Array:
+    template = as_template(tensor, "tensor")
+    dtype = None if dtype is None else as_dtype(dtype)
+    if type(template) is jax.ShapeDtypeStruct or device is not None or requires_grad is not False:
+        dtype = template.dtype if dtype is None else dtype
+        return full_like(tensor, constant, dtype, device, requires_grad)
+    return _constant_like_kernel(template, constant, dtype)
+
+
+def value_dtype(value: Any, name: str) -> np.dtype:
+    """The dtype that a fill value brings with it."""
+    kind = NUMBER_TYPES.get(type(value))
+    return host_dtype(as_scalar(value, name)) if kind is None else default_dtype(kind)
+
+
+def _fill_value(value: Any, dtype: np.dtype, requires_grad: bool) -> tuple[Data, Verdict]:
+    value, verdict = storable_scalar(value, dtype, "fill_value")
+    return _with_gradient(value, dtype, requires_grad), verdict
+
+
+def _with_gradient(values: Data, dtype: np.dtype, requires_grad: bool) -> Data:
+    if not as_flag(requires_grad, "requires_grad"):
+        return without_gradient(values)
+    if KIND[dtype] < FLOAT:
+        message = f"requires_grad=True needs a float or complex dtype, got {dtype}; pass dtype="
+        raise error(ArgumentTypeError, message)
+    return values
+
+
+def placed_like(template: jax.Array, values: jax.Array) -> jax.Array:
+    """Tie values to the template's device, sharding and varying axes, without reading it."""
+    return jnp.where(True, values, convert(lax.stop_gradient(template), values.dtype))
+
+
+@kernel("shape", "dtype")
+def filled(value: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
+    return spread(value, dtype, shape)
+
+
+@kernel("dtype")
+def _full_like(template: jax.Array, value: jax.Array, dtype: np.dtype) -> jax.Array:
+    return placed_like(template, spread(value, dtype, template.shape))
+
+
+@kernel("constant", "dtype")
+def _constant_like_kernel(template: jax.Array, constant: int, dtype: np.dtype | None) -> jax.Array:
+    dtype = template.dtype if dtype is None else dtype
+    return placed_like(template, jnp.full(template.shape, constant, dtype))

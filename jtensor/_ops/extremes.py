@@ -1,0 +1,320 @@
+"""Largest and smallest elements, and where they are."""
+
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jtensor._arguments.arrays import ArrayLike, Data, as_array
+from jtensor._arguments.casts import convert, widened
+from jtensor._arguments.dtypes import FLOAT, INTEGER_RANGE, KIND, require_real
+from jtensor._arguments.errors import error
+from jtensor._arguments.shapes import as_axis, index_dtype
+from jtensor._ops.addressing import read_along
+from jtensor._ops.numerics import masked
+from jtensor._ops.reductions import Axes, reduction_arguments, reduction_kernel
+
+# On CPU these releases drop NaN from a large max or min.
+_CPU_MAX_DROPS_NAN = jax.__version_info__ < (0, 12, 2)
+
+
+def max(
+    x: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
+) -> jax.Array:
+    r"""Find the largest element. NaN propagates.
+
+    .. math:: y = \max_{i \,:\, m_i} x_i
+
+    With nothing selected the result is ``-inf``, or an integer dtype's smallest value.
+
+    Args:
+        x: A real array.
+        axis: An axis, a tuple of axes, or None for all.
+        keepdims: Whether reduced axes stay, with size 1.
+        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
+
+    Raises:
+        ValueError: An axis is out of range, or is empty and there is no ``where``.
+        TypeError: ``where`` is not bool, or ``x`` is complex.
+
+    Gradient:
+        Shared equally among ties; masked elements get 0, even where they hold NaN.
+
+    Example:
+        >>> jt.max(jnp.array([1.0, 3.0, jnp.nan]), where=jnp.array([True, True, False]))
+        Array(3., dtype=float32)
+    """
+    return _max(*reduction_arguments(x, axis, keepdims, where))
+
+
+def argmax(
+    x: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
+) -> jax.Array:
+    r"""Find the position of the largest element: the first NaN, else the first of ties.
+
+    .. math:: y = \min \{\, i : m_i \wedge x_i = \max_{j \,:\, m_j} x_j \,\}
+
+    With nothing selected the result is -1.
+
+    Args:
+        x: A real array.
+        axis: An axis, or None for a position in the flattened array.
+        keepdims: Whether reduced axes stay, with size 1.
+        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
+
+    Raises:
+        ValueError: The axis is out of range, or is empty and there is no ``where``.
+        TypeError: ``where`` is not bool, or ``x`` is complex.
+
+    Gradient:
+        None: the result is an integer.
+
+    Example:
+        >>> jt.argmax(jnp.array([1, 3, 3, 1]))
+        Array(1, dtype=int32)
+    """
+    return _argmax(*_along_one_axis(x, axis, keepdims, where))
+
+
+def max_with_indices(
+    x: ArrayLike, axis: Any, *, keepdims: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    r"""Find the largest elements along an axis, and their positions.
+
+    .. math:: k = \operatorname{argmax}_i x_i \qquad y = x_k
+
+    Args:
+        x: A real array.
+        axis: The axis to reduce.
+        keepdims: Whether the axis stays, with size 1.
+
+    Returns:
+        The values, and their indices as :func:`argmax` gives them.
+
+    Raises:
+        ValueError: The axis is out of range or empty.
+
+    Gradient:
+        All of it goes to the element at the returned index.
+
+    Example:
+        >>> jt.max_with_indices(jnp.array([[1, 5], [4, 4]]), 1)
+        (Array([5, 4], dtype=int32), Array([1, 0], dtype=int32))
+    """
+    x = as_array(x, "x")
+    return _max_with_indices(*reduction_arguments(x, as_axis(axis, x.ndim), keepdims, None))
+
+
+def min(
+    x: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
+) -> jax.Array:
+    r"""Find the smallest element. NaN propagates.
+
+    .. math:: y = \min_{i \,:\, m_i} x_i
+
+    With nothing selected the result is ``inf``, or an integer dtype's largest value.
+
+    Args:
+        x: A real array.
+        axis: An axis, a tuple of axes, or None for all.
+        keepdims: Whether reduced axes stay, with size 1.
+        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
+
+    Raises:
+        ValueError: An axis is out of range, or is empty and there is no ``where``.
+        TypeError: ``where`` is not bool, or ``x`` is complex.
+
+    Gradient:
+        Shared equally among ties; masked elements get 0, even where they hold NaN.
+
+    Example:
+        >>> jt.min(jnp.array([1.0, 3.0, jnp.nan]), where=jnp.array([True, True, False]))
+        Array(1., dtype=float32)
+    """
+    return _min(*reduction_arguments(x, axis, keepdims, where))
+
+
+def argmin(
+    x: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
+) -> jax.Array:
+    r"""Find the position of the smallest element: the first NaN, else the first of ties.
+
+    .. math:: y = \min \{\, i : m_i \wedge x_i = \min_{j \,:\, m_j} x_j \,\}
+
+    With nothing selected the result is -1.
+
+    Args:
+        x: A real array.
+        axis: An axis, or None for a position in the flattened array.
+        keepdims: Whether reduced axes stay, with size 1.
+        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
+
+    Raises:
+        ValueError: The axis is out of range, or is empty and there is no ``where``.
+        TypeError: ``where`` is not bool, or ``x`` is complex.
+
+    Gradient:
+        None: the result is an integer.
+
+    Example:
+        >>> jt.argmin(jnp.array([1, 3, 3, 1]))
+        Array(0, dtype=int32)
+    """
+    return _argmin(*_along_one_axis(x, axis, keepdims, where))
+
+
+def min_with_indices(
+    x: ArrayLike, axis: Any, *, keepdims: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    r"""Find the smallest elements along an axis, and their positions.
+
+    .. math:: k = \operatorname{argmin}_i x_i \qquad y = x_k
+
+    Args:
+        x: A real array.
+        axis: The axis to reduce.
+        keepdims: Whether the axis stays, with size 1.
+
+    Returns:
+        The values, and their indices as :func:`argmin` gives them.
+
+    Raises:
+        ValueError: The axis is out of range or empty.
+
+    Gradient:
+        All of it goes to the element at the returned index.
+
+    Example:
+        >>> jt.min_with_indices(jnp.array([[1, 5], [4, 4]]), 1)
+        (Array([1, 4], dtype=int32), Array([0, 0], dtype=int32))
+    """
+    x = as_array(x, "x")
+    return _min_with_indices(*reduction_arguments(x, as_axis(axis, x.ndim), keepdims, None))
+
+
+def _along_one_axis(
+    x: ArrayLike, axis: Any, keepdims: bool, where: ArrayLike | None
+) -> tuple[Data, Data | None, Axes, bool]:
+    x = as_array(x, "x")
+    return reduction_arguments(x, None if axis is None else as_axis(axis, x.ndim), keepdims, where)
+
+
+def worst_value(dtype: np.dtype, largest: bool) -> Any:
+    """The value that every other one beats."""
+    if KIND[dtype] == FLOAT:
+        return -np.inf if largest else np.inf
+    return INTEGER_RANGE[dtype][0 if largest else 1]
+
+
+def _require_candidates(x: jax.Array, mask: jax.Array | None, axes: Axes) -> None:
+    require_real(x.dtype, "x")
+    if mask is None and any(x.shape[axis] == 0 for axis in axes):
+        raise error(
+            ValueError,
+            f"x must have elements along the reduced axes {axes}, got shape {x.shape}; "
+            "pass where= to allow an empty selection",
+        )
+
+
+def _best(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
+    """The extreme, which may overlook NaN."""
+    initial = np.array(worst_value(values.dtype, largest), values.dtype)
+    return (jnp.max if largest else jnp.min)(values, axes, keepdims=True, initial=initial)
+
+
+def _best_or_nan(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
+    best = _best(values, axes, largest)
+    if not _CPU_MAX_DROPS_NAN or KIND[values.dtype] != FLOAT:
+        return best
+
+    def restore_nan(values: jax.Array, best: jax.Array) -> jax.Array:
+        # Squares cannot cancel as inf - inf does, so their sum is NaN only if a value is.
+        return jnp.where(jnp.isnan((values * values).sum(axes, keepdims=True)), np.nan, best)
+
+    return lax.platform_dependent(values, best, cpu=restore_nan, default=lambda _, best: best)
+
+
+def _winners(x: jax.Array, mask: jax.Array | None, best: jax.Array) -> jax.Array:
+    wins = (x == best) | (x != x)
+    return wins if mask is None else wins & mask
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2, 3))
+def _float_extreme(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> jax.Array:
+    return _best_or_nan(masked(x, mask, worst_value(x.dtype, largest)), axes, largest)
+
+
+@_float_extreme.defjvp
+def _share_among_ties(axes: Axes, largest: bool, primals: Any, tangents: Any) -> tuple[Any, Any]:
+    x, mask = primals
+    best = _float_extreme(x, mask, axes, largest)
+    wins = _winners(x, mask, best)
+    ties = jnp.maximum(wins.sum(axes, keepdims=True, dtype=x.dtype), 1)
+    return best, masked(tangents[0], wins).sum(axes, keepdims=True) / ties
+
+
+def _extreme(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> jax.Array:
+    _require_candidates(x, mask, axes)
+    if KIND[x.dtype] == FLOAT:
+        return convert(_float_extreme(widened(x), mask, axes, largest), x.dtype)
+    return _best(masked(x, mask, worst_value(x.dtype, largest)), axes, largest)
+
+
+def flat_positions(shape: tuple[int, ...], axes: Axes) -> jax.Array:
+    dtype = index_dtype(math.prod(shape[axis] for axis in axes))
+    positions = jnp.zeros(shape, dtype)
+    for axis in axes:
+        positions = positions * shape[axis] + lax.broadcasted_iota(dtype, shape, axis)
+    return positions
+
+
+def _first_extreme(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> jax.Array:
+    """Two plain reductions, which shard and vectorise where a single paired one does not."""
+    _require_candidates(x, mask, axes)
+    x = widened(lax.stop_gradient(x))
+    positions = flat_positions(x.shape, axes)
+    lowest, nowhere = INTEGER_RANGE[positions.dtype]
+    best = _best(masked(x, mask, worst_value(x.dtype, largest)), axes, largest)
+    # NaNs move below every position, in order, so that the first of them wins.
+    ranks = jnp.where(x != x, positions + lowest, positions)
+    first = _best(masked(ranks, _winners(x, mask, best), nowhere), axes, largest=False)
+    return jnp.where(first == nowhere, -1, first & nowhere)
+
+
+def _with_index(x: jax.Array, axes: Axes, largest: bool) -> tuple[jax.Array, jax.Array]:
+    index = _first_extreme(x, None, axes, largest)
+    return read_along(x, index, axes[0]), index
+
+
+@reduction_kernel
+def _max(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
+    return _extreme(x, mask, axes, largest=True)
+
+
+@reduction_kernel
+def _min(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
+    return _extreme(x, mask, axes, largest=False)
+
+
+@reduction_kernel
+def _argmax(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
+    return _first_extreme(x, mask, axes, largest=True)
+
+
+@reduction_kernel
+def _argmin(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
+    return _first_extreme(x, mask, axes, largest=False)
+
+
+@reduction_kernel
+def _max_with_indices(x: jax.Array, _mask: None, axes: Axes) -> tuple[jax.Array, jax.Array]:
+    return _with_index(x, axes, largest=True)
+
+
+@reduction_kernel
+def _min_with_indices(x: jax.Array, _mask: None, axes: Axes) -> tuple[jax.Array, jax.Array]:
+    return _with_index(x, axes, largest=False)

@@ -1,0 +1,64 @@
+"""Steps that several kernels share, where the plain XLA operation would lose accuracy."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from jtensor._arguments.casts import convert
+from jtensor._arguments.dtypes import FLOAT32, NARROW_FLOATS
+from jtensor._arguments.shapes import Shape, broadcast_shape, require_allocatable
+
+
+def broadcast_together(dtype: np.dtype, **operands: jax.Array) -> list[jax.Array]:
+    shape = broadcast_shape(**{name: operand.shape for name, operand in operands.items()})
+    return [spread(operand, dtype, shape) for operand in operands.values()]
+
+
+def spread(values: jax.Array, dtype: np.dtype, shape: Shape) -> jax.Array:
+    """Convert and broadcast."""
+    values = convert(values, dtype)
+    if values.shape == shape:
+        return values
+    require_allocatable(shape, dtype)
+    return copying(lambda each: jnp.broadcast_to(each, shape), values)
+
+
+def copying(copy: Callable[..., jax.Array], values: jax.Array, *positions: Any) -> jax.Array:
+    """Apply ``copy``, which may repeat elements, so that their gradients add up in float32."""
+    if values.dtype not in NARROW_FLOATS:
+        return copy(values, *positions)
+
+    def tangent(t: jax.Array, _out: jax.Array, _values: jax.Array, *positions: Any) -> jax.Array:
+        return copy(t.astype(FLOAT32), *positions).astype(t.dtype)
+
+    differentiable = jax.custom_jvp(copy)
+    differentiable.defjvps(tangent, *[None] * len(positions))
+    return differentiable(values, *positions)
+
+
+def masked(values: jax.Array, mask: jax.Array | None, fill: Any = 0) -> jax.Array:
+    """Replace what a full-size mask leaves out; a select, so NaN there reaches no gradient."""
+    return values if mask is None else jnp.where(mask, values, np.array(fill, values.dtype))
+
+
+@jax.custom_jvp
+def true_divide(x: jax.Array, y: jax.Array) -> jax.Array:
+    """Divide arrays of one shape and dtype, correctly rounded."""
+    # XLA would multiply by the reciprocal of a broadcast divisor, unless it depends on x.
+    return x / jnp.where(x != x, x, y)
+
+
+def _true_divide_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    (x, y), (dx, dy) = primals, tangents
+    quotient = true_divide(x, y)
+    if isinstance(dy, SymbolicZero):
+        return quotient, dx / y
+    by_divisor = -dy * (quotient / y)
+    return quotient, by_divisor if isinstance(dx, SymbolicZero) else dx / y + by_divisor
+
+
+true_divide.defjvp(_true_divide_jvp, symbolic_zeros=True)

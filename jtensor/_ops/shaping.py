@@ -1,0 +1,261 @@
+"""Rearranging and joining arrays."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jtensor._arguments.arrays import ArrayLike, Data, as_array
+from jtensor._arguments.casts import Cast, convert
+from jtensor._arguments.dtypes import promote
+from jtensor._arguments.errors import error, wrong_type
+from jtensor._arguments.shapes import (
+    Shape,
+    Size,
+    as_axes,
+    as_axis,
+    as_ints,
+    as_size,
+    at_least,
+    replace_size,
+    require_allocatable,
+)
+from jtensor._checking.poison import poisoned_write
+from jtensor._checking.storing import storable
+from jtensor._kernels import Kernel, Spec, kernel, like_operands, spec_of
+from jtensor._ops.numerics import spread
+
+
+def reshape(x: ArrayLike, shape: Any) -> jax.Array:
+    r"""Give the same elements, in row-major order, another shape.
+
+    .. math:: \operatorname{flat}(y)_i = \operatorname{flat}(x)_i
+
+    Args:
+        x: An array.
+        shape: The new shape. One size may be -1, which stands for the rest.
+
+    Raises:
+        ValueError: The shape holds another number of elements.
+
+    Gradient:
+        The result's gradient, in ``x``'s shape.
+
+    Example:
+        >>> jt.reshape(jnp.arange(4), (2, -1))
+        Array([[0, 1],
+               [2, 3]], dtype=int32)
+    """
+    return _reshape(as_array(x, "x"), as_ints(shape, "shape"))
+
+
+def swap_axes(x: ArrayLike, axis1: Any, axis2: Any) -> jax.Array:
+    r"""Exchange two axes.
+
+    .. math:: y_{\ldots, j, \ldots, i, \ldots} = x_{\ldots, i, \ldots, j, \ldots}
+
+    Args:
+        x: An array.
+        axis1: One axis.
+        axis2: The other.
+
+    Raises:
+        ValueError: An axis is out of range.
+
+    Gradient:
+        The result's gradient, swapped back.
+
+    Example:
+        >>> jt.swap_axes(jnp.zeros((2, 3, 4)), 0, -1).shape
+        (4, 3, 2)
+    """
+    x = as_array(x, "x")
+    first, second = as_axis(axis1, x.ndim, "axis1"), as_axis(axis2, x.ndim, "axis2")
+    order = list(range(x.ndim))
+    order[first], order[second] = second, first
+    return _permute(x, tuple(order))
+
+
+def permute(x: ArrayLike, axes: Any) -> jax.Array:
+    r"""Reorder all axes.
+
+    .. math:: y_{i_{a_1}, \ldots, i_{a_n}} = x_{i_1, \ldots, i_n}
+
+    Args:
+        x: An array.
+        axes: For each axis of the result, the axis :math:`a_k` of ``x`` that it was.
+
+    Raises:
+        ValueError: ``axes`` does not name every axis once.
+
+    Gradient:
+        The result's gradient, permuted back.
+
+    Example:
+        >>> jt.permute(jnp.zeros((2, 3, 4)), (2, 0, 1)).shape
+        (4, 2, 3)
+    """
+    x = as_array(x, "x")
+    order = as_axes(axes, x.ndim, "axes")
+    if len(order) != x.ndim:
+        raise error(ValueError, f"axes must name all {x.ndim} axes of x, got {order}")
+    return _permute(x, order)
+
+
+def cat(arrays: Sequence[ArrayLike], axis: Any = 0) -> jax.Array:
+    r"""Join arrays along an existing axis.
+
+    .. math:: y_{n_1 + \cdots + n_{k-1} + i} = x^{(k)}_i
+
+    Args:
+        arrays: A list or tuple of arrays whose shapes agree on every other axis.
+        axis: The axis to join along.
+
+    Raises:
+        ValueError: The list is empty, the shapes disagree, or the common dtype cannot hold one of
+            the integers exactly.
+
+    Gradient:
+        Each array gets its own part.
+
+    Example:
+        >>> jt.cat([jnp.array([1, 2]), jnp.array([3])])
+        Array([1, 2, 3], dtype=int32)
+    """
+    return _join(_cat, arrays, axis, 0)
+
+
+def stack(arrays: Sequence[ArrayLike], axis: Any = 0) -> jax.Array:
+    r"""Join arrays of one shape along a new axis.
+
+    .. math:: y_{k, i} = x^{(k)}_i \qquad (\mathit{axis} = 0)
+
+    Args:
+        arrays: A list or tuple of arrays. For different lengths use :func:`pad_stack`.
+        axis: The new axis's place in the result.
+
+    Raises:
+        ValueError: The list is empty, the shapes differ, or the common dtype cannot hold one of
+            the integers exactly.
+
+    Gradient:
+        Each array gets its own slice.
+
+    Example:
+        >>> jt.stack([jnp.array([1, 2]), jnp.array([3, 4])], axis=1)
+        Array([[1, 3],
+               [2, 4]], dtype=int32)
+    """
+    return _join(_stack, arrays, axis, 1)
+
+
+def tile(x: ArrayLike, times: Any, axis: Any) -> jax.Array:
+    r"""Repeat the whole array along an axis.
+
+    .. math:: y_i = x_{i \bmod n} \qquad 0 \le i < \mathit{times} \cdot n
+
+    Args:
+        x: An array.
+        times: The number of copies, which may be 0.
+        axis: The axis to repeat along.
+
+    Raises:
+        ValueError: ``times`` is negative, or the axis is out of range.
+
+    Gradient:
+        Each element gets the sum over its copies.
+
+    Example:
+        >>> jt.tile(jnp.array([1, 2]), 2, 0)
+        Array([1, 2, 1, 2], dtype=int32)
+    """
+    x = as_array(x, "x")
+    return _tile(x, as_size(times, "times"), as_axis(axis, x.ndim))
+
+
+def _join(join: Kernel, arrays: Sequence[ArrayLike], axis: Any, new_axes: int) -> jax.Array:
+    if not isinstance(arrays, list | tuple):
+        raise wrong_type("arrays", "a list or tuple of arrays", arrays)
+    if not arrays:
+        raise error(ValueError, "arrays must hold at least one array, got none")
+    parts: list[Data] = [as_array(array, "each of arrays") for array in arrays]
+    axis = as_axis(axis, parts[0].ndim + new_axes)
+    dtypes = {part.dtype for part in parts}
+    if len(dtypes) == 1:
+        return join(parts, axis, dtypes.pop())
+    dtype = promote(dtypes, "arrays")
+    moved = [storable(part, dtype, f"arrays[{i}]", Cast.MOVE) for i, part in enumerate(parts)]
+    return poisoned_write(join([part for part, _ in moved], axis, dtype), *(ok for _, ok in moved))
+
+
+def _resolved(x: jax.Array, shape: Shape) -> Shape:
+    """Replace a -1 by the size that it stands for."""
+    known = [size for size in shape if size != -1]
+    if len(known) + 1 < len(shape) or not all(at_least(size, 0) for size in known):
+        raise error(ValueError, f"shape must have no negative size but one -1, got {shape}")
+    product = math.prod(known)
+    resolved = tuple(x.size // product if size == -1 and product != 0 else size for size in shape)
+    if -1 in resolved or math.prod(resolved) != x.size:
+        message = f"shape must hold the {x.size} elements of x {x.shape} in one way, got {shape}"
+        raise error(ValueError, message)
+    return resolved
+
+
+def _reshape_layout(x: jax.Array, shape: Shape) -> list[Spec]:
+    """An axis stays sharded as the first new axis that has as many elements before it."""
+    shape = _resolved(x, shape)
+    sharded = [(math.prod(x.shape[:axis]), on) for axis, on in enumerate(spec_of(x)) if on]
+    return [
+        tuple(on if math.prod(shape[:axis]) == before else None for axis in range(len(shape)))
+        for before, on in sharded
+    ]
+
+
+@kernel("shape", layout=_reshape_layout)
+def _reshape(x: jax.Array, shape: Shape) -> jax.Array:
+    return lax.reshape(x, _resolved(x, shape))
+
+
+@kernel("order", layout=lambda x, order: [tuple(spec_of(x)[axis] for axis in order)])
+def _permute(x: jax.Array, order: tuple[int, ...]) -> jax.Array:
+    return lax.transpose(x, order)
+
+
+@kernel("axis", "dtype")
+def _cat(parts: list[jax.Array], axis: int, dtype: np.dtype) -> jax.Array:
+    first = parts[0].shape
+    for i, part in enumerate(parts):
+        if part.ndim != len(first) or replace_size(part.shape, axis) != replace_size(first, axis):
+            message = (
+                f"arrays[{i}] must have the shape of arrays[0], {first}, except on axis {axis}"
+            )
+            raise error(ValueError, f"{message}, got {part.shape}")
+    return jnp.concatenate([convert(part, dtype) for part in parts], axis)
+
+
+def _stack_layout(parts: list[jax.Array], axis: int, _dtype: np.dtype) -> list[Spec]:
+    return [(*spec[:axis], None, *spec[axis:]) for spec in like_operands(parts)]
+
+
+@kernel("axis", "dtype", layout=_stack_layout)
+def _stack(parts: list[jax.Array], axis: int, dtype: np.dtype) -> jax.Array:
+    for i, part in enumerate(parts):
+        if part.shape != parts[0].shape:
+            message = f"arrays[{i}] must have the shape of arrays[0], {parts[0].shape}"
+            raise error(
+                ValueError, f"{message}, got {part.shape}; batch ragged data with pad_stack"
+            )
+    return _cat([jnp.expand_dims(part, axis) for part in parts], axis, dtype)
+
+
+@kernel("times", "axis")
+def _tile(x: jax.Array, times: Size, axis: int) -> jax.Array:
+    size = x.shape[axis]
+    shape = replace_size(x.shape, axis, times * size)
+    require_allocatable(shape, x.dtype)
+    copies = spread(jnp.expand_dims(x, axis), x.dtype, replace_size(x.shape, axis, times, size))
+    return copies.reshape(shape)

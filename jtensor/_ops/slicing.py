@@ -1,0 +1,198 @@
+"""Rectangular parts of an array."""
+
+import builtins
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from jtensor._arguments.arrays import ArrayLike, as_array
+from jtensor._arguments.casts import saturate
+from jtensor._arguments.errors import error
+from jtensor._arguments.lists import as_integers
+from jtensor._arguments.shapes import (
+    Size,
+    as_axis,
+    as_size,
+    at_least,
+    index_dtype,
+    is_symbolic,
+    require_broadcasts_to,
+)
+from jtensor._arguments.windows import Window, as_window
+from jtensor._checking.indices import as_positions, require_below
+from jtensor._checking.poison import poisoned, poisoned_write
+from jtensor._checking.storing import movable
+from jtensor._kernels import kernel, spec_of
+from jtensor._ops.numerics import spread
+
+# Each piece is an output of the compiled program, and far more would compile for hours.
+_MAX_PIECES = 2**14
+
+
+def slice(x: ArrayLike, ranges: Any) -> jax.Array:
+    r"""Copy a rectangular part of an array. Moving the window compiles nothing new.
+
+    .. math:: y_{i_1, \ldots, i_n} = x_{s_1 + i_1, \ldots, s_n + i_n}
+
+    Args:
+        x: An array.
+        ranges: A ``(start, stop)``, ``range`` or ``slice`` for each leading axis. Negative
+            positions count from the end. For a traced start use :func:`narrow`.
+
+    Raises:
+        IndexError: A range leaves the array, where Python would shorten it.
+        ValueError: A range runs against its step, or there are more ranges than axes.
+
+    Gradient:
+        Passes through inside the window, and is 0 outside.
+
+    Example:
+        >>> jt.slice(jnp.arange(6).reshape(2, 3), [(0, 1), (-2, 3)])
+        Array([[1, 2]], dtype=int32)
+    """
+    x = as_array(x, "x")
+    return _slice(x, *as_window(ranges, x.shape))
+
+
+def slice_assign(x: ArrayLike, ranges: Any, values: Any) -> jax.Array:
+    r"""Replace a rectangular part of an array, keeping its dtype.
+
+    .. math:: y_i = \begin{cases} \mathit{values}_{i - s} & i \text{ in the window} \\
+        x_i & \text{otherwise} \end{cases}
+
+    Args:
+        x: An array.
+        ranges: The window, as in :func:`slice`.
+        values: A scalar, or an array that broadcasts to the window's shape.
+
+    Raises:
+        IndexError: A range leaves the array.
+        ValueError: ``values`` does not broadcast, or ``x``'s dtype cannot hold a value.
+
+    Gradient:
+        Goes to ``values`` inside the window and to ``x`` outside.
+
+    Example:
+        >>> jt.slice_assign(jnp.zeros(4), [(1, 3)], jnp.array([5.0, 6.0]))
+        Array([0., 5., 6., 0.], dtype=float32)
+    """
+    x = as_array(x, "x")
+    starts, window = as_window(ranges, x.shape)
+    values, verdict = movable(values, x.dtype, "values")
+    return poisoned_write(_slice_assign(x, values, starts, window), verdict)
+
+
+def narrow(x: ArrayLike, start: Any, length: Any, axis: Any) -> jax.Array:
+    r"""Copy ``length`` consecutive slices along one axis, from a start that may be traced.
+
+    .. math:: y_i = x_{\mathit{start} + i} \qquad 0 \le i < \mathit{length}
+
+    Args:
+        x: An array.
+        start: An integer scalar, not negative.
+        length: The result's size along the axis.
+        axis: The axis.
+
+    Raises:
+        IndexError: The window leaves the array, where ``lax.dynamic_slice`` would move it.
+
+    Gradient:
+        Passes through inside the window, and is 0 outside.
+
+    Example:
+        >>> jt.narrow(jnp.arange(5), 2, 3, 0)
+        Array([2, 3, 4], dtype=int32)
+    """
+    x = as_array(x, "x")
+    axis, length = as_axis(axis, x.ndim), as_size(length, "length")
+    start, size = as_integers(start, "start"), x.shape[axis]
+    if start.ndim:
+        raise error(ValueError, f"start must be a scalar, got shape {start.shape}")
+    if not at_least(size, length):
+        raise error(IndexError, f"length must be at most {size} along axis {axis}, got {length}")
+    message = f"start must be in [0, {{1}}) for length {length} of {size}, got {{0}}"
+    verdict = require_below(start, size - length + 1, IndexError, message)
+    return poisoned(_narrow(x, as_positions(start), length, axis), verdict)
+
+
+def chunk(x: ArrayLike, chunks: Any, axis: Any = 0) -> list[jax.Array]:
+    r"""Split an array into pieces of equal size, except for a shorter last one.
+
+    .. math:: y^{(k)}_i = x_{k c + i} \qquad c = \lceil n / \mathit{chunks} \rceil
+
+    There may be fewer pieces than ``chunks``, as in PyTorch.
+
+    Args:
+        x: An array.
+        chunks: The largest number of pieces.
+        axis: The axis to split.
+
+    Raises:
+        ValueError: ``chunks`` is not positive, or the axis is out of range.
+
+    Gradient:
+        The pieces' gradients, joined.
+
+    Example:
+        >>> [piece.tolist() for piece in jt.chunk(jnp.arange(5), 3)]
+        [[0, 1], [2, 3], [4]]
+    """
+    x = as_array(x, "x")
+    return _chunk(x, as_size(chunks, "chunks", 1), as_axis(axis, x.ndim))
+
+
+def _corner(x: jax.Array, starts: jax.Array | None, window: Window) -> list[Any]:
+    """Whole axes start at a constant 0, which lets them stay sharded."""
+    zero = np.zeros((), np.int32 if starts is None else starts.dtype)
+    return [
+        zero if starts is None or span == size else starts[axis]
+        for axis, (size, span) in enumerate(zip(x.shape, window.spans, strict=True))
+    ]
+
+
+def _strides(window: Window) -> tuple[builtins.slice, ...]:
+    return tuple(builtins.slice(None, None, step) for step in window.steps)
+
+
+def _like_x(x: jax.Array, *_: Any) -> list[tuple[Any, ...]]:
+    return [spec_of(x)]
+
+
+@kernel("window", layout=_like_x)
+def _slice(x: jax.Array, starts: jax.Array | None, window: Window) -> jax.Array:
+    corner = _corner(x, starts, window)
+    part = lax.dynamic_slice(x, corner, window.spans, allow_negative_indices=False)
+    return part[_strides(window)] if window.steps else part
+
+
+@kernel("window", layout=_like_x)
+def _slice_assign(
+    x: jax.Array, values: jax.Array, starts: jax.Array | None, window: Window
+) -> jax.Array:
+    require_broadcasts_to(values.shape, window.shape, "values")
+    values, corner = spread(values, x.dtype, window.shape), _corner(x, starts, window)
+    if window.steps:
+        values = lax.dynamic_slice(x, corner, window.spans).at[_strides(window)].set(values)
+    return lax.dynamic_update_slice(x, values, corner, allow_negative_indices=False)
+
+
+@kernel("length", "axis", layout=_like_x)
+def _narrow(x: jax.Array, start: jax.Array, length: Size, axis: int) -> jax.Array:
+    start = saturate(start, index_dtype(x.shape[axis]))
+    return lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)
+
+
+@kernel("chunks", "axis")
+def _chunk(x: jax.Array, chunks: int, axis: int) -> list[jax.Array]:
+    size = x.shape[axis]
+    piece = -(-size // chunks)
+    if is_symbolic(size) and piece * chunks != size:
+        message = f"a symbolic size must be a multiple of chunks ({chunks}), got {size}"
+        raise error(ValueError, message)
+    count = chunks if is_symbolic(size) or size == 0 else -(-size // piece)
+    if count > _MAX_PIECES:
+        message = f"chunks must give at most {_MAX_PIECES} pieces, got {count}; use reshape"
+        raise error(ValueError, message)
+    return list(lax.split(x, [piece] * (count - 1) + [size - piece * (count - 1)], axis))
