@@ -15,6 +15,7 @@ from jtensor._arguments.placement import (
     as_sharding,
     is_explicit,
     mesh_axes,
+    place,
     replicated,
     shard_count,
 )
@@ -117,6 +118,10 @@ def build_on(device: DeviceLike, shape: Shape, creator: Kernel, *arguments: Any)
     if device is None:
         return creator(*arguments)
     sharding = as_sharding(device, shape)
+    ambient = jax.sharding.get_abstract_mesh()
+    if not ambient.empty and ambient.size != sharding.num_devices:
+        # Under jax.set_mesh, every kernel runs on that mesh.
+        return place(creator(*arguments), sharding)
     arrays = {i: a for i, a in enumerate(arguments) if isinstance(a, jax.Array | np.ndarray)}
     static = tuple(None if i in arrays else a for i, a in enumerate(arguments))
     return _build(jax.device_put(arrays, replicated(sharding)), creator, static, sharding)

@@ -239,7 +239,7 @@ CORE = [
     elementwise(jt.neg, np.negative, kinds=NUMBERS),
     elementwise(jt.abs, np.abs, dtypes="real"),
     *[elementwise(f, o, positive, **inexact) for f, o in [
-        (jt.recip, lambda x: 1 / x), (jt.log, np.log), (jt.log1p, np.log1p), (jt.sqrt, np.sqrt), (jt.rsqrt, lambda x: x**-0.5)]],
+        (jt.recip, lambda x: 1 / x), (jt.log, np.log), (jt.log1p, lambda x: np.log(1.0 + x)), (jt.sqrt, np.sqrt), (jt.rsqrt, lambda x: x**-0.5)]],
     *[elementwise(f, lambda x, o=o: o(x * 1.0), **inexact) for f, o in [
         (jt.exp, np.exp), (jt.sin, np.sin), (jt.cos, np.cos), (jt.tanh, np.tanh)]],
     elementwise(jt.erf, erf, kinds=REAL, **inexact),

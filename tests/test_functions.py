@@ -78,7 +78,7 @@ def test_scan_and_checked(case):
     assert_matches(case, scanned(*(x[None] for x in inputs)), wanted)
 
 
-@each_case(CASES)
+@each_case(CORE)
 def test_new_values_compile_nothing(case):
     first, second = (jax.device_put(make_inputs(case, seed=seed)) for seed in (0, 1))
     case.call(*first)

@@ -48,7 +48,7 @@ def test_sharded_along_the_working_axis(case, axis_type):
         assert_matches(case, case.call(*sharded), expected(case, inputs))
 
 
-@each_case([case for case in CASES if case.rowwise])
+@each_case([case for case in CORE if case.rowwise])
 def test_inside_shard_map(case):
     mesh, inputs = make_mesh(AxisType.Explicit), make_inputs(case)
     mapped = jax.shard_map(

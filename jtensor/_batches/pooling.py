@@ -17,7 +17,7 @@ from jtensor._batches.batch import as_segment_ids, require_leading_shape
 from jtensor._checking.indices import as_positions, require_at_most
 from jtensor._checking.poison import poisoned_write
 from jtensor._kernels import Spec, kernel, spec_of
-from jtensor._ops.addressing import Scatter, read_across, write_across
+from jtensor._ops.addressing import Scatter, adder, read_across, write_across
 from jtensor._ops.extremes import flat_positions, worst_value
 from jtensor._ops.reductions import average
 
@@ -84,7 +84,7 @@ def _pool(values: jax.Array, segments: jax.Array, count: Size, how: str) -> jax.
         order = order if how == "last" else -order
         best = combine(owners, order, lax.scatter_max, worst_value(order.dtype, largest=True))
         chosen = jnp.where(order == read_across(best, owners, 0), owners, -1)
-        return convert(combine(chosen, widened(values), lax.scatter_add), values.dtype)
+        return convert(combine(chosen, widened(values), adder(values)), values.dtype)
     dtype = {"sum": sum_dtype, "mean": inexact_dtype}.get(how, np.dtype)(values.dtype)
     values = convert(values, working_dtype(dtype))
     sizes = combine(owners, jnp.ones_like(owners), lax.scatter_add)

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.experimental import checkify
 
 from jtensor._arguments.arrays import Tracer
 from jtensor._arguments.errors import wrong_type
-from jtensor._checking.reports import checks_enabled, raise_reported
+from jtensor._checking.collecting import Outcome, run_with_outcome
+from jtensor._checking.reports import checks_enabled
 
 _DONATION = ("donate_argnums", "donate_argnames")
 
@@ -20,7 +20,7 @@ def checked(fn: Callable[..., Any] | None = None, **jit_options: Any) -> Callabl
     .. math:: \operatorname{checked}(f)(x) = \begin{cases} f(x) & \text{every check passes} \\
         \text{the first check's exception} & \text{otherwise} \end{cases}
 
-    The checks reach through ``jit``, ``scan``, ``vmap``, ``grad`` and ``remat`` inside ``fn``.
+    The checks reach through every ``jit``, ``grad``, ``vmap``, loop and ``shard_map`` in ``fn``.
     A call waits for its result. With donated arguments the checks run first, as a program of
     their own, so that a failed call consumes nothing.
 
@@ -50,43 +50,41 @@ def checked(fn: Callable[..., Any] | None = None, **jit_options: Any) -> Callabl
     nested = jax.jit(fn, **undonated)
 
     @functools.wraps(fn)
-    def with_errors(*args: Any, **kwargs: Any) -> tuple[checkify.Error, Any]:
+    def with_outcome(*args: Any, **kwargs: Any) -> tuple[Outcome, Any]:
         with checks_enabled(True):
-            return checkify.checkify(lambda: fn(*args, **kwargs))()
+            return run_with_outcome(lambda: fn(*args, **kwargs))
 
-    keeping = _jit_with_errors(with_errors, undonated)
-    donating = (
-        None if len(undonated) == len(jit_options) else _jit_with_errors(with_errors, jit_options)
-    )
+    keeping = _jit_with_outcome(with_outcome, undonated)
 
     @functools.wraps(fn)
-    def errors_alone(*args: Any, **kwargs: Any) -> tuple[checkify.Error | None, None]:
+    def outcome_alone(*args: Any, **kwargs: Any) -> tuple[Outcome | None, None]:
         # A function with side effects must not run twice, so it gives up donation instead.
         if keeping.trace(*args, **kwargs).jaxpr.effects:
             return None, None
         return keeping(*args, **kwargs)[0], None
 
-    rehearse = _jit_with_errors(errors_alone, {**undonated, "out_shardings": None})
+    donating: Any = _jit_with_outcome(with_outcome, jit_options) if jit_options != undonated else None
+    rehearse = _jit_with_outcome(outcome_alone, {**undonated, "out_shardings": None})
 
     @functools.wraps(fn)
     def call(*args: Any, **kwargs: Any) -> Any:
         if checks_enabled.value:
             return nested(*args, **kwargs)
         _require_outermost((args, kwargs))
-        run = keeping
-        if donating is not None and (errors := rehearse(*args, **kwargs)[0]) is not None:
-            _require_outermost(errors)
-            raise_reported(errors)
-            run = donating
-        errors, result = run(*args, **kwargs)
-        _require_outermost((errors, result))
-        raise_reported(errors)
+        rehearsal = None if donating is None else rehearse(*args, **kwargs)[0]
+        if rehearsal is not None:
+            _require_outermost(rehearsal)
+            rehearsal.raise_if_failed()
+            return donating(*args, **kwargs)[1]
+        outcome, result = keeping(*args, **kwargs)
+        _require_outermost((outcome, result))
+        outcome.raise_if_failed()
         return result
 
     return call
 
 
-def _jit_with_errors(fn: Callable[..., Any], options: dict[str, Any]) -> Any:
+def _jit_with_outcome(fn: Callable[..., Any], options: dict[str, Any]) -> Any:
     if "out_shardings" in options:
         options = {**options, "out_shardings": (None, options["out_shardings"])}
     return jax.jit(fn, **options)

@@ -1,13 +1,17 @@
-"""How a failed check travels from a compiled program back to `checked`."""
+"""How a check is recorded in a traced program, and how its record becomes an exception again.
+
+A record is a vector of words: a code, which is 0 if the check passed, and the bits of the values
+that failed it. It passes through ``checkpoint_name``, an identity that every transformation keeps,
+under a name that describes the check.
+"""
 
 import json
-import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental import checkify
+from jax.ad_checkpoint import checkpoint_name
 
 from jtensor._arguments.casts import widened
 from jtensor._arguments.errors import called_function, show
@@ -15,42 +19,37 @@ from jtensor._arguments.errors import called_function, show
 # Part of jit's cache key, so the user's own jitted functions are traced again with checks on.
 checks_enabled = jax.make_user_context(False)
 
-# checkify keeps the earliest failure only among those whose payloads have one shape and dtype,
-# so every report carries its values as this many bytes.
-_PAYLOAD_BYTES = 32
+NAME_PREFIX = "jtensor check "
+RECORD_WORDS = 9
 _KINDS = {kind.__name__: kind for kind in (IndexError, ValueError)}
 
 
 def report(
     passed: jax.Array, culprits: list[jax.Array], kind: type[Exception], message: str
-) -> None:
-    culprits = [widened(culprit) for culprit in culprits]
-    header = [kind.__name__, called_function(), message, [c.dtype.name for c in culprits]]
-    data = jnp.concatenate([_as_bytes(culprit) for culprit in culprits])
-    payload = jnp.pad(data, (0, _PAYLOAD_BYTES - data.size))
-    checkify.check(passed, f"jtensor<{json.dumps(header).encode().hex()}>{{}}", payload)
+) -> jax.Array:
+    """Record a check. Returns ``passed``; a result that depends on it keeps the record alive."""
+    culprits = [_whole_words(culprit) for culprit in culprits]
+    description = [kind.__name__, called_function(), message, [c.dtype.name for c in culprits]]
+    words = [(~passed).astype(np.uint32).reshape(1), *map(_as_words, culprits)]
+    unused = np.zeros(RECORD_WORDS - sum(each.size for each in words), np.uint32)
+    # Concatenation leaves vmap's axes in front, so the words are always on the last axis.
+    record = jnp.concatenate([*words, unused])
+    return checkpoint_name(record, NAME_PREFIX + json.dumps(description))[0] == 0
 
 
-def _as_bytes(scalar: jax.Array) -> jax.Array:
+def _whole_words(scalar: jax.Array) -> jax.Array:
+    scalar = widened(scalar)
+    return scalar.astype(np.int32) if scalar.dtype.itemsize < 4 else scalar
+
+
+def _as_words(scalar: jax.Array) -> jax.Array:
     if jnp.iscomplexobj(scalar):
         scalar = jnp.stack([scalar.real, scalar.imag])
-    elif scalar.dtype == bool:
-        scalar = scalar.astype(np.uint8)
-    return lax.bitcast_convert_type(scalar, np.uint8).reshape(-1)
+    return lax.bitcast_convert_type(scalar, np.uint32).reshape(-1)
 
 
-def raise_reported(errors: checkify.Error) -> None:
-    """Raise the exception that the eager call would have raised, if a check failed."""
-    errors = jax.tree.map(np.asarray, errors)
-    with np.printoptions(threshold=_PAYLOAD_BYTES, formatter={}):
-        text = errors.get()
-    if text is None:
-        return
-    match = re.search(r"jtensor<([0-9a-f]+)>\[([\d\s]+)\]", text)
-    if match is None:
-        errors.throw()  # One of the user's own checkify.check calls.
-        return
-    kind, function, message, dtypes = json.loads(bytes.fromhex(match[1]))
-    record = np.dtype([("", dtype) for dtype in dtypes])
-    culprits = np.frombuffer(bytes(map(int, match[2].split())), record, count=1)[0]
-    raise _KINDS[kind](f"{function}: {message.format(*map(show, culprits))}")
+def exception_for(name: str, words: np.ndarray) -> Exception:
+    """The exception that the eager call would have raised."""
+    kind, function, message, dtypes = json.loads(name.removeprefix(NAME_PREFIX))
+    culprits = np.frombuffer(words.tobytes(), np.dtype([("", dtype) for dtype in dtypes]), 1)[0]
+    return _KINDS[kind](f"{function}: {message.format(*map(show, culprits))}")

@@ -13,7 +13,7 @@ from jtensor._arguments.arrays import Tracer, without_gradient
 from jtensor._arguments.errors import error, show
 from jtensor._arguments.shapes import is_symbolic
 from jtensor._checking.reports import checks_enabled, report
-from jtensor._kernels import kernel
+from jtensor._kernels import Kernel, kernel
 
 Verdict = jax.Array | None
 """Which traced elements passed a check, or None when nothing is left to find out."""
@@ -40,10 +40,13 @@ def require(
     ]
     if any(isinstance(each, Tracer) for each in operands):
         operands = [_for_device(each) for each in operands]
+        verdict = _verdict(operands, test, settings)
         if checks_enabled.value:
             all_passed, culprits = _first_failure(operands, test, settings)
-            report(all_passed, culprits, kind, message)
-        return _verdict(operands, test, settings)
+            recorded = report(all_passed, culprits, kind, message)
+            # No change of value, but the verdict now keeps the record in the program.
+            verdict |= recorded
+        return verdict
     if all(map(_is_cheap_on_host, operands)):
         arrays = np.broadcast_arrays(*operands)
         with np.errstate(all="ignore"):
@@ -53,11 +56,19 @@ def require(
         culprits = [array.flat[passed.argmin()] for array in arrays]
     else:
         operands = [_for_device(each) for each in operands]
-        with jax.ensure_compile_time_eval():
-            if _all_pass(operands, test, settings):
-                return None
-            culprits = jax.device_get(_first_failure(operands, test, settings)[1])
+        if _run_now(_all_pass, operands, test, settings):
+            return None
+        culprits = jax.device_get(_run_now(_first_failure, operands, test, settings)[1])
     raise error(kind, message.format(*map(show, culprits)))
+
+
+def _run_now(check: Kernel, *arguments: Any) -> Any:
+    """Run a kernel on concrete arrays, even if the caller is being traced."""
+    results = check(*arguments)
+    if not isinstance(jax.tree.leaves(results)[0], Tracer):
+        return results
+    with jax.ensure_compile_time_eval():
+        return check(*arguments)
 
 
 def is_on_one_cpu(array: jax.Array) -> bool:
@@ -74,6 +85,14 @@ def _is_cheap_on_host(operand: Any) -> bool:
     if not isinstance(operand, jax.Array):
         return True
     return operand.size <= _HOST_ELEMENTS and is_on_one_cpu(operand)
+
+
+def first_where(mask: jax.Array) -> jax.Array:
+    """Keep only the first True, by reductions, which need no gathering of a sharded mask."""
+    for axis in range(mask.ndim):
+        position = lax.broadcasted_iota(np.int32, mask.shape, axis)
+        mask &= position == jnp.min(position, where=mask, initial=np.iinfo(np.int32).max)
+    return mask
 
 
 def _for_device(operand: Any) -> Any:
@@ -101,12 +120,9 @@ def _all_pass(operands: list[jax.Array], test: Callable[..., Any], settings: tup
 def _first_failure(
     operands: list[jax.Array], test: Callable[..., Any], settings: tuple
 ) -> tuple[jax.Array, list[jax.Array]]:
-    """Whether all passed, and the operands where the first did not: by reductions, which shard."""
+    """Whether all passed, and the operands at the first element that did not."""
     passed = _verdict(operands, test, settings)
-    first = ~passed
-    for axis in range(passed.ndim):
-        position = lax.broadcasted_iota(np.int32, passed.shape, axis)
-        first &= position == jnp.min(position, where=first, initial=np.iinfo(np.int32).max)
+    first = first_where(~passed)
     culprits = [
         jnp.sum(jnp.broadcast_to(each, first.shape), where=first, dtype=each.dtype)
         for each in operands

@@ -24,7 +24,10 @@ def storable(
     plain = plain_scalar(value, dtype)
     if plain is not None:
         return plain, None
-    source = as_number_or_source(value, name)
+    return _storable_source(as_number_or_source(value, name), dtype, name, cast)
+
+
+def _storable_source(source: Any, dtype: np.dtype, name: str, cast: Cast) -> tuple[Data, Verdict]:
     if not isinstance(source, jax.Array):
         return host_cast(source, dtype, name, cast), None
     if always_fits(source.dtype, dtype, cast):
@@ -38,7 +41,7 @@ def storable_scalar(value: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdi
     plain = plain_scalar(value, dtype)
     if plain is not None:
         return plain, None
-    return storable(as_scalar(value, name), dtype, name)
+    return _storable_source(as_scalar(value, name), dtype, name, Cast.ROUND)
 
 
 def as_scalar(value: Any, name: str) -> Any:

@@ -25,6 +25,11 @@ def _slice_axes(x: jax.Array, indices: jax.Array, axis: int) -> tuple[int, ...]:
     return (*range(axis), *range(axis + indices.ndim, x.ndim + indices.ndim - 1))
 
 
+def adder(x: jax.Array) -> Scatter:
+    """The scatter that adds. For bool that means "or", as in ``add``."""
+    return lax.scatter_max if x.dtype == bool else lax.scatter_add
+
+
 def read_along(x: jax.Array, indices: jax.Array, axis: int) -> jax.Array:
     if 0 in x.shape:
         return jnp.zeros(indices.shape, x.dtype)

@@ -5,10 +5,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jtensor._arguments.arrays import ArrayLike, Data, as_template, without_gradient
-from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import FLOAT, KIND, DTypeLike, as_dtype, default_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.host import host_cast, host_dtype
@@ -22,7 +20,7 @@ from jtensor._checking.require import Verdict
 from jtensor._checking.storing import as_scalar, storable, storable_scalar
 from jtensor._kernels import build_on, kernel
 from jtensor._ops.conversion import cast
-from jtensor._ops.numerics import spread
+from jtensor._ops.numerics import placed_like, spread
 
 
 def from_data(
@@ -329,11 +327,6 @@ def _with_gradient(values: Data, dtype: np.dtype, requires_grad: bool) -> Data:
         message = f"requires_grad=True needs a float or complex dtype, got {dtype}; pass dtype="
         raise error(ArgumentTypeError, message)
     return values
-
-
-def placed_like(template: jax.Array, values: jax.Array) -> jax.Array:
-    """Tie values to the template's device, sharding and varying axes, without reading it."""
-    return jnp.where(True, values, convert(lax.stop_gradient(template), values.dtype))
 
 
 @kernel("shape", "dtype")

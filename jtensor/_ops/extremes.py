@@ -19,7 +19,7 @@ from jtensor._ops.numerics import masked
 from jtensor._ops.reductions import Axes, reduction_arguments, reduction_kernel
 
 # On CPU these releases drop NaN from a large max or min.
-_CPU_MAX_DROPS_NAN = jax.__version_info__ < (0, 12, 2)
+_CPU_MAX_DROPS_NAN = jax.__version_info__ < (0, 12, 1)
 
 
 def max(

@@ -29,7 +29,7 @@ from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable, storable, storable_scalar
 from jtensor._kernels import Kernel, Spec, kernel, like_operands, spec_of
-from jtensor._ops.addressing import read_across, read_along, write_across, write_along
+from jtensor._ops.addressing import adder, read_across, read_along, write_across, write_along
 from jtensor._ops.numerics import copying, spread
 
 _READ_MODES = ("raise", "clip", "wrap", "fill")
@@ -302,4 +302,4 @@ def _index_add(x: jax.Array, indices: jax.Array, values: jax.Array, axis: int, m
 
 
 def _accumulate(write: Any, x: jax.Array, indices: jax.Array, values: jax.Array, axis: int) -> Any:
-    return convert(write(convert(x, values.dtype), indices, values, axis, lax.scatter_add), x.dtype)
+    return convert(write(convert(x, values.dtype), indices, values, axis, adder(x)), x.dtype)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import ArrayLike, Data, as_array, as_mask, as_operand
+from jtensor._arguments.arrays import ArrayLike, as_array, as_mask, as_operand
 from jtensor._arguments.dtypes import promote
 from jtensor._arguments.scalars import arithmetic_dtype, is_scalar
 from jtensor._arguments.shapes import broadcast_shape, require_broadcasts_to
@@ -83,11 +83,11 @@ def mask_fill(x: ArrayLike, mask: ArrayLike, value: Any) -> jax.Array:
     return poisoned_write(_mask_fill(x, mask, value), verdict)
 
 
-def full_size(mask: Data | None, x: jax.Array, name: str = "where") -> Data | None:
+def full_size(mask: jax.Array | None, x: jax.Array) -> jax.Array | None:
     """Inside a kernel, broadcast a mask to its operand, which it must not enlarge."""
     if mask is None:
         return None
-    require_broadcasts_to(mask.shape, x.shape, name)
+    require_broadcasts_to(mask.shape, x.shape, "where")
     return jnp.broadcast_to(mask, x.shape)
 
 
@@ -101,4 +101,5 @@ def _where(mask: jax.Array, x: jax.Array, y: jax.Array, dtype: np.dtype) -> jax.
 
 @kernel()
 def _mask_fill(x: jax.Array, mask: jax.Array, value: jax.Array) -> jax.Array:
-    return jnp.where(full_size(mask, x, "mask"), spread(value, x.dtype, x.shape), x)
+    require_broadcasts_to(mask.shape, x.shape, "mask")
+    return _where(mask, value, x, x.dtype)

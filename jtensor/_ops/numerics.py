@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.casts import convert
@@ -38,6 +39,11 @@ def copying(copy: Callable[..., jax.Array], values: jax.Array, *positions: Any) 
     differentiable = jax.custom_jvp(copy)
     differentiable.defjvps(tangent, *[None] * len(positions))
     return differentiable(values, *positions)
+
+
+def placed_like(template: jax.Array, values: jax.Array) -> jax.Array:
+    """Tie values to the template's device, sharding and varying axes, without reading it."""
+    return jnp.where(True, values, convert(lax.stop_gradient(template), values.dtype))
 
 
 def masked(values: jax.Array, mask: jax.Array | None, fill: Any = 0) -> jax.Array:

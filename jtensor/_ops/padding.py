@@ -25,8 +25,7 @@ from jtensor._arguments.shapes import (
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
 from jtensor._kernels import kernel
-from jtensor._ops.creation import placed_like
-from jtensor._ops.numerics import copying, spread
+from jtensor._ops.numerics import copying, placed_like, spread
 
 Widths = tuple[tuple[Size, Size], ...]
 SIDES = ("right", "left")

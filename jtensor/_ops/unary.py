@@ -22,6 +22,7 @@ from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.scalars import NUMBER_TYPES
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
+from jtensor._ops.numerics import placed_like
 
 
 def neg(x: Any) -> jax.Array:
@@ -307,7 +308,8 @@ _tanh = _inexact(lax.tanh)
 @_inexact
 def _erf(x: jax.Array) -> jax.Array:
     require_real(x.dtype, "x")
-    return lax.erf(x)
+    # Before JAX 0.12, sharding does not propagate through erf, which would gather x.
+    return placed_like(x, lax.erf(x))
 
 
 @kernel()

@@ -1,0 +1,145 @@
+"""The example programs, run as users run them."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import transformer
+from harness import compilations
+from text_data import as_sequences, load_paragraphs
+
+import jtensor as jt
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+LAYOUTS = {
+    "right": jt.pad_stack,
+    "left": lambda sequences: jt.pad_stack(sequences, side="left"),
+    "packed": lambda sequences: jt.pack(sequences, max(map(len, sequences))),
+}
+each_layout = pytest.mark.parametrize("build", LAYOUTS.values(), ids=LAYOUTS)
+pytestmark = pytest.mark.usefixtures("promoting")
+
+
+def start(script, *arguments, **environment):
+    command = [sys.executable, EXAMPLES / script, *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen(command, env=os.environ | environment, **pipes)
+
+
+def finish(process, status=0):
+    try:
+        output, errors = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == status, errors
+    return errors if status else output
+
+
+def test_the_demo_beats_its_baseline_with_one_compilation():
+    output = finish(start("train_text.py", "--steps", 60))
+    model, baseline = map(float, re.findall(r"([\d.]+) nats per byte", output))
+    assert model < baseline - 0.3
+    assert "compilations of the training step: 1\n" in output
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [("text".encode("utf-16"), "as UTF-8"), (b"\n\n", "too little text")]
+)
+def test_the_demo_names_what_is_wrong_with_a_file(tmp_path, content, cause):
+    (tmp_path / "text").write_bytes(content)
+    assert cause in finish(start("train_text.py", tmp_path / "text"), status=2)
+
+
+@pytest.mark.parametrize(
+    "content", [b"a\nb\n\nc", b"\xef\xbb\xbfa\r\nb\r\n\r\nc\r\n", b"\r\ra \rb\r \t\r\r\rc\r"]
+)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
+    (tmp_path / "text").write_bytes(content)
+    assert [each.tobytes() for each in load_paragraphs(tmp_path / "text")] == [b"a b", b"c"]
+
+
+def test_cutting_a_paragraph_keeps_every_target():
+    pieces = as_sequences([np.frombuffer(b"abcdefg", "uint8")], 4)
+    assert b"".join(piece[1:].tobytes() for piece in pieces) == b"abcdefg\n"
+
+
+@pytest.fixture(scope="module")
+def one_at_a_time():
+    params = transformer.init(jax.random.key(0))
+    sequences = [list(b"padding"), list(b"and"), list(b"pack")]
+    runs = [run_model(params, jt.pad_stack([each])) for each in sequences]
+    weights = np.array([len(each) - 1 for each in sequences])
+    mean = jax.tree.map(lambda *xs: np.average(xs, 0, weights), *(run[1] for run in runs))
+    return params, sequences, [run[0][0] for run in runs], mean
+
+
+@jax.jit
+def run_model(params, batch):
+    return transformer.logits(params, batch), jax.value_and_grad(transformer.loss)(params, batch)
+
+
+@each_layout
+def test_outputs_loss_and_gradients_agree_on_every_layout(build, one_at_a_time):
+    params, sequences, *wanted = one_at_a_time
+    batch = build(sequences)
+    outputs, loss_and_gradients = run_model(params, batch)
+    found = [jt.unpad(outputs, batch.segments, 3), loss_and_gradients]
+    for actual, target in zip(jax.tree.leaves(found), jax.tree.leaves(wanted), strict=True):
+        np.testing.assert_allclose(actual, target, atol=2e-5)
+
+
+def test_two_processes_match_one():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+
+    def launch(devices, *arguments):
+        options = ["--steps", 5, "--rows", 4, *arguments]
+        return start("train_distributed.py", *options, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=devices)
+
+    def losses(process):
+        return [float(each) for each in re.findall(r"loss ([\d.]+)", finish(process))]
+
+    pair = [launch("2", "--coordinator", address, "--processes", 2, "--process-id", i) for i in (0, 1)]
+    try:
+        together, silent = map(losses, pair)
+    finally:
+        pair[1].kill()
+    assert (len(together), silent) == (5, [])
+    np.testing.assert_allclose(together, losses(launch("1")), rtol=1e-4)
+
+
+@pytest.fixture(scope="module")
+def distilgpt2(transformers):
+    import gpt2
+
+    config, weights, tokenizer = gpt2.load()
+    reference = transformers.AutoModelForCausalLM.from_pretrained(gpt2.MODEL).requires_grad_(False)
+    return gpt2, (config, weights), reference, [tokenizer.encode(p).ids for p in gpt2.PROMPTS]
+
+
+def test_gpt2_matches_transformers(distilgpt2, torch):
+    gpt2, model, reference, prompts = distilgpt2
+    wanted = [reference(torch.tensor([prompt])).logits[0] for prompt in prompts]
+    for build in LAYOUTS.values():
+        batch = build(prompts)
+        found = jt.unpad(gpt2.logits(*model, batch), batch.segments, len(prompts))
+        for actual, target in zip(found, wanted, strict=True):
+            np.testing.assert_allclose(actual, target.numpy(), rtol=0, atol=1e-3)
+    pairs = zip(wanted, prompts, strict=True)
+    scores = [each.log_softmax(-1)[range(len(ids) - 1), ids[1:]].sum().item() for each, ids in pairs]
+    np.testing.assert_allclose(gpt2.score(*model, prompts), scores, atol=2e-3)
+
+    with compilations() as compiled:
+        continuations = gpt2.continue_greedily(*model, prompts, 12)
+    assert compiled.count("jit(decode_step)") == 1
+    for prompt, added in zip(prompts, continuations, strict=True):
+        ids = torch.tensor([prompt])
+        options = {"attention_mask": torch.ones_like(ids), "do_sample": False, "pad_token_id": 0}
+        assert reference.generate(ids, max_new_tokens=12, **options)[0].tolist() == prompt + added
