@@ -45,6 +45,11 @@ def like_operands(*arguments: Any) -> list[Spec]:
     return [spec_of(array) for array in _arrays_in(arguments)]
 
 
+def like_first(operand: jax.Array, *_: Any) -> list[Spec]:
+    """The layout of a kernel that changes or cuts its first operand."""
+    return [spec_of(operand)]
+
+
 def kernel(*static: str, layout: Layout = like_operands) -> Callable[[Kernel], Kernel]:
     """Compile a function, whose ``static`` arguments are part of the cache key.
 

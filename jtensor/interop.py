@@ -11,7 +11,7 @@ from jtensor._arguments.arrays import ArrayLike, as_source
 from jtensor._arguments.dtypes import DTypeLike, parse_dtype
 from jtensor._arguments.errors import wrong_type
 from jtensor._arguments.foreign import is_tensorflow, is_torch
-from jtensor._arguments.host import ARRAY_TYPES, host_array, host_cast
+from jtensor._arguments.host import ARRAY_TYPES, host_array, host_cast, on_host
 from jtensor._checking.storing import as_scalar
 from jtensor._ops import creation
 
@@ -88,8 +88,7 @@ def full_like(tensor: ArrayLike, fill_value: Any, dtype: DTypeLike = None) -> An
     if isinstance(tensor, jax.Array):
         return creation.full_like(as_source(tensor, "tensor"), fill_value, dtype)
     dtype = parse_dtype(tensor.dtype, "tensor's dtype") if dtype is None else parse_dtype(dtype)
-    scalar = as_scalar(fill_value, "fill_value")
-    scalar = host_array(scalar, "fill_value") if isinstance(scalar, jax.Array) else scalar
+    scalar = on_host(as_scalar(fill_value, "fill_value"), "fill_value")
     value = _hand_over(host_cast(scalar, dtype, "fill_value"), tensor)
     if is_torch(tensor):
         return value.new_empty(tensor.shape).copy_(value)

@@ -276,6 +276,7 @@ CORE = [
     case(jt.scatter_add, lambda x, i, v: added_at(x, (rows_of(x), i), v), signed, indices, signed, call=along_1),
     case(jt.scatter_add, lambda x, i, v: added_at(x, (rows_of(x), i % WIDTH), v * (i == i % WIDTH)), signed, wild_indices, signed,
          call=lambda f, x, i, v: f(x, i, v, 1, mode="drop"), kinds=FLOATS, label="drop"),
+    case(jt.scatter_add, lambda x, i, v: added_at(x, (rows_of(x), i), v[:, :2]), signed, integers(0, 2, lambda shape: (shape[0], 2)), signed, call=along_1, kinds=FLOATS, label="few"),
     case(jt.index_add, lambda x, i, v: added_at(x, np.s_[:, i], v), signed, columns, signed, call=along_1),
     case(jt.index_add, lambda x, i, v: added_at(x, np.s_[:, i], v), signed, integers(0, 2, lambda _: (2,)), scalar, call=along_1, label="few"),
     case(jt.slice, lambda x: x[:, 2:-1], call=lambda f, x: f(x, [slice(None), (2, -1)])),

@@ -5,6 +5,8 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
+pytest.register_assert_rewrite("harness", "outcomes")
+
 _shared = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", max_examples=40, derandomize=True, **_shared)
 settings.register_profile("long", max_examples=1500, derandomize=False, **_shared)

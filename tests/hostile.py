@@ -60,7 +60,9 @@ def valid_arguments(function):
     by_name |= {"widths": [(1, 1)] * 2, "ranges": [(0, 2)], "axes": (1, 0), "range": range(3)}
     by_name |= {"arrays": [x, x], "tensors": [x, x], "sequences": [[1], [2]], "fn": abs}
     by_name |= {"distribution": jt.float_ops.Default(), "require_grad": True}
-    special = {"index_add": {"values": 1}, "float_select_assign": {"value": 1}}
+    by_name |= {"length": 2}
+    special = {"index_add": {"values": 1}, "narrow": {"start": 0}}
+    special["float_narrow"] = special["narrow"]
     by_name |= special.get(function.__name__, {})
     return {
         name: by_name.get(name, 1) if each.default is each.empty else each.default

@@ -34,7 +34,11 @@ WRAPPERS = {
     "vmap": lambda f: jax.vmap(f, (None, 0)),
     "scan": scanned,
     "grad of scan": lambda f: jax.grad(scanned(jax.jit(f))),
-    "grad of scan of vmap": lambda f: lambda t, ids: jax.grad(scanned(lambda t, i: jax.vmap(f, (None, 0))(t, i).sum()))(t, ids[None]),
+    "grad of scan of vmap": lambda f: (
+        lambda t, ids: jax.grad(scanned(lambda t, i: jax.vmap(f, (None, 0))(t, i).sum()))(
+            t, ids[None]
+        )
+    ),
     "vmap of grad": lambda f: jax.vmap(jax.grad(f), (None, 0)),
     "jvp": lambda f: lambda t, ids: jax.jvp(lambda t: f(t, ids), (t,), (t,))[1],
     "cond": lambda f: lambda t, ids: lax.cond(ids[0] == 0, f, lambda t, _: t[0, 0], t, ids),
@@ -197,7 +201,10 @@ def test_shardings_given_to_jit_are_kept():
     def lookup(ids):
         return jt.index_select(TABLE, ids, 0)
 
-    for function in (jt.checked(lookup, out_shardings=sharding), jt.checked(jax.jit(lookup, out_shardings=sharding))):
+    for function in (
+        jt.checked(lookup, out_shardings=sharding),
+        jt.checked(jax.jit(lookup, out_shardings=sharding)),
+    ):
         assert function(np.r_[GOOD, GOOD]).sharding.is_equivalent_to(sharding, 2)
 
 
@@ -221,7 +228,10 @@ def test_on_a_mesh(axis_type, in_context, shape):
         "scan": lambda t, i: lax.scan(lambda _, t: (None, mapped(t, i)), None, t[None])[1][0],
         "grad": lambda t, i: pulled_back(*jax.vjp(lambda t: mapped(t, i), t)),
         "inner scan": jax.shard_map(
-            lambda t, ids: lax.map(lambda i: lookup(t, i), ids), mesh=mesh, in_specs=(P(), P("d")), out_specs=P("d")
+            lambda t, ids: lax.map(lambda i: lookup(t, i), ids),
+            mesh=mesh,
+            in_specs=(P(), P("d")),
+            out_specs=P("d"),
         ),
     }[shape]
     table = jax.device_put(TABLE, NamedSharding(mesh, P()))

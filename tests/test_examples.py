@@ -101,12 +101,16 @@ def test_two_processes_match_one():
 
     def launch(devices, *arguments):
         options = ["--steps", 5, "--rows", 4, *arguments]
-        return start("train_distributed.py", *options, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=devices)
+        return start(
+            "train_distributed.py", *options, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=devices
+        )
 
     def losses(process):
         return [float(each) for each in re.findall(r"loss ([\d.]+)", finish(process))]
 
-    pair = [launch("2", "--coordinator", address, "--processes", 2, "--process-id", i) for i in (0, 1)]
+    pair = [
+        launch("2", "--coordinator", address, "--processes", 2, "--process-id", i) for i in (0, 1)
+    ]
     try:
         together, silent = map(losses, pair)
     finally:
@@ -133,7 +137,9 @@ def test_gpt2_matches_transformers(distilgpt2, torch):
         for actual, target in zip(found, wanted, strict=True):
             np.testing.assert_allclose(actual, target.numpy(), rtol=0, atol=1e-3)
     pairs = zip(wanted, prompts, strict=True)
-    scores = [each.log_softmax(-1)[range(len(ids) - 1), ids[1:]].sum().item() for each, ids in pairs]
+    scores = [
+        each.log_softmax(-1)[range(len(ids) - 1), ids[1:]].sum().item() for each, ids in pairs
+    ]
     np.testing.assert_allclose(gpt2.score(*model, prompts), scores, atol=2e-3)
 
     with compilations() as compiled:

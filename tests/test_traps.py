@@ -307,6 +307,8 @@ class TestChecks:
             with pytest.raises(IndexError, match="slice: ranges must"):
                 jt.slice(x, [entry])
 
+        assert_gives([4, 3, 2, 1, 0], lambda x: jt.slice(x, [range(4, -1, -1)]), x)
+
     def test_casts(self):
         x = array([nan, inf, 2.0**31, 1.9])
         assert_refused(ValueError, "nan", lambda x: jt.astype(x, "int32"), x, poisoned=[1, 1, 1, 0])

@@ -23,9 +23,10 @@ def called_function() -> str:
     frame = inspect.currentframe()
     while frame is not None:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in _LIBRARY_PACKAGES:
-            break
         function = frame.f_code.co_qualname
+        # What checked runs is the user's code, even if that is a jtensor function.
+        if package not in _LIBRARY_PACKAGES or function.startswith("checked."):
+            break
         if package == "jtensor" and function.isidentifier() and not function.startswith("_"):
             name = function
         frame = frame.f_back

@@ -45,6 +45,11 @@ def host_array(value: Any, name: str) -> np.ndarray:
     return array if array.dtype in KIND else _with_known_dtype(array, name)
 
 
+def on_host(source: Any, name: str) -> np.ndarray:
+    """Fetch an argument that has already been read, if it is a JAX array."""
+    return source if isinstance(source, np.ndarray) else _jax_values(source, name)
+
+
 def _jax_values(value: jax.Array, name: str) -> np.ndarray:
     if isinstance(value, jax.core.Tracer):
         raise error(

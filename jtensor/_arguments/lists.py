@@ -8,7 +8,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import Tracer, as_number_or_source
+from jtensor._arguments.arrays import CONCRETE_TYPES, Tracer, as_number_or_source
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER, KIND, available, promote
 from jtensor._arguments.errors import ArgumentTypeError, error
@@ -16,6 +16,7 @@ from jtensor._arguments.host import host_cast, host_dtype
 from jtensor._arguments.scalars import NUMBER_TYPES
 from jtensor._arguments.shapes import MAX_RANK
 
+_INT32 = np.dtype("int32")
 LIST_TYPES = (list, tuple, range)
 # Lists that share their rows can describe more elements than any memory holds.
 _MAX_ELEMENTS = 2**28
@@ -44,6 +45,8 @@ def as_data(value: Any, name: str, depth: int = 0) -> Any:
 
 def as_integers(value: Any, name: str) -> Any:
     """As `as_data`, for indices and lengths. An empty list counts as integers."""
+    if type(value) in CONCRETE_TYPES and value.dtype == _INT32:
+        return value
     data = as_data(value, name)
     if KIND.get(data.dtype) == INTEGER:
         return data

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
+from jtensor._arguments.constants import Constant, remembered
 from jtensor._arguments.dtypes import (
     BOOL,
     COMPLEX,
@@ -19,18 +21,21 @@ from jtensor._arguments.dtypes import (
 )
 
 NUMBER_TYPES: dict[type, int] = {bool: BOOL, int: INTEGER, float: FLOAT, complex: COMPLEX}
-# Within these magnitudes NumPy's own conversion rounds once and cannot overflow.
-_PLAIN_LIMITS = {
-    (int, FLOAT32): 2**53,
-    (float, FLOAT32): float(np.finfo("float32").max),
-    (int, np.dtype("float64")): 2**53,
-    (float, np.dtype("float64")): float("inf"),
+_FLOAT32_MAX, _FLOAT64 = float(np.finfo("float32").max), np.dtype("float64")
+# Within these ranges NumPy's own conversion rounds once and cannot overflow.
+_PLAIN_RANGES: dict[tuple[type, np.dtype], tuple[float, float]] = {
+    **{(int, dtype): limits for dtype, limits in INTEGER_RANGE.items()},
+    (int, FLOAT32): (-(2**53), 2**53),
+    (int, _FLOAT64): (-(2**53), 2**53),
+    (float, FLOAT32): (-_FLOAT32_MAX, _FLOAT32_MAX),
+    (float, _FLOAT64): (-np.inf, np.inf),
 }
+_HAVE_INFINITY = {FLOAT32, np.dtype(np.float16), np.dtype(jnp.bfloat16)}
 
 
 def is_number(value: Any) -> bool:
     """True for Python's numbers. NumPy's float64 subclasses ``float`` but has a dtype."""
-    return isinstance(value, int | float | complex) and not isinstance(value, np.generic)
+    return isinstance(value, (int, float, complex)) and not isinstance(value, np.generic)
 
 
 def is_weak(operand: Any) -> bool:
@@ -47,30 +52,40 @@ def kind_of(operand: Any) -> int:
     return KIND[operand.dtype] if kind is None else kind
 
 
-def plain_scalar(value: Any, dtype: np.dtype) -> np.ndarray | None:
+def plain_scalar(value: Any, dtype: np.dtype) -> Any:
     """Convert the everyday Python numbers quickly; None leaves the rest to the full checks.
 
     Kernels take the result as an argument, so a new value compiles nothing.
     """
-    kind = type(value)
-    limit = _PLAIN_LIMITS.get((kind, dtype))
-    if limit is not None:
-        plain = abs(value) <= limit or (kind is float and value * 0.5 == value)
-    elif kind is int and dtype in INTEGER_RANGE:
-        low, high = INTEGER_RANGE[dtype]
-        plain = low <= value <= high
-    else:
-        plain = (kind is int or kind is float) and (value == 0 or value == 1)
-    return np.array(value, dtype) if plain else None
+    if type(value) is not float and type(value) is not int:
+        return None
+    # -0.0 equals 0.0, so its text tells them apart.
+    constant = _plain_constant(value, dtype, value or repr(value))
+    return None if constant is None else constant.as_input()
+
+
+@remembered
+def _plain_constant(value: float, dtype: np.dtype, _key: object) -> Constant | None:
+    low, high = _PLAIN_RANGES.get((type(value), dtype), (0, 0))
+    is_plain = (
+        low <= value <= high or value == 1 or (dtype in _HAVE_INFINITY and abs(value) == np.inf)
+    )
+    return Constant(value, dtype) if is_plain else None
+
+
+def _rank(dtype: np.dtype) -> tuple[int, int]:
+    return KIND[dtype], dtype.itemsize
 
 
 def arithmetic_dtype(operands: Sequence[Any], name: str) -> np.dtype:
     """JAX's result type: a weak operand changes the dtype only if it is of a higher kind."""
     strong = [operand.dtype for operand in operands if not is_weak(operand)]
     kind = max(map(kind_of, operands))
-    if not strong:
+    # Without a strong operand, the widest weak array of the highest kind leads.
+    arrays = sorted((each.dtype for each in operands if hasattr(each, "dtype")), key=_rank)
+    if not arrays:
         return default_dtype(kind)
-    dtype = promote(strong, name)
+    dtype = promote(strong, name) if strong else arrays[-1]
     if kind == KIND[dtype]:
         return dtype
     if KIND[dtype] == FLOAT:

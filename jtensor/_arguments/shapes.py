@@ -73,6 +73,12 @@ def as_ints(values: Any, name: str) -> Shape:
 
 
 def as_shape(values: Any, name: str) -> Shape:
+    if type(values) in (tuple, list) and len(values) <= MAX_RANK:
+        for size in values:
+            if type(size) is not int or not 0 <= size <= _MAX_INT:
+                break
+        else:
+            return tuple(values)
     shape = as_ints(values, name)
     for size in shape:
         if not at_least(size, 0):
@@ -90,8 +96,6 @@ def as_axis(axis: Any, rank: int, name: str = "axis") -> int:
 
 
 def as_axes(axes: Any, rank: int, name: str = "axis") -> tuple[int, ...]:
-    if type(axes) is int:
-        return (as_axis(axes, rank, name),)
     given = as_ints(axes, name)
     normal = tuple(as_axis(axis, rank, name) for axis in given)
     if len(set(normal)) < len(normal):

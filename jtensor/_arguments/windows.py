@@ -1,46 +1,55 @@
 """The ``ranges`` of ``slice`` and ``slice_assign``."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
 from jtensor._arguments.arrays import Data, Tracer
+from jtensor._arguments.constants import Constant, remembered
 from jtensor._arguments.errors import error, show, wrong_type
-from jtensor._arguments.shapes import Shape, Size, as_int, at_least, index_dtype, is_symbolic
+from jtensor._arguments.shapes import Shape, Size, as_int, at_least, index_dtype
 
 _EXPECTED = "a (start, stop) pair, a range or a slice"
 
-
-class Window(NamedTuple):
-    """The static part of a selection. Where it starts is a run-time argument."""
-
-    spans: Shape
-    """From the lowest to the highest selected position, on every axis."""
-    steps: tuple[int, ...]
-    """Empty if every step is 1."""
-
-    @property
-    def shape(self) -> Shape:
-        pairs = zip(self.spans, self.steps, strict=False)
-        strided = tuple(-(-span // abs(step)) for span, step in pairs)
-        return strided + self.spans[len(strided) :]
+Window = tuple[Shape, tuple[int, ...]]
+"""The static part of a selection, whose starts are a run-time argument: its span on every axis,
+from the lowest to the highest position, and its steps up to the last that is not 1."""
 
 
-def as_window(ranges: Any, shape: Shape) -> tuple[Data | None, Window]:
-    if not isinstance(ranges, list | tuple):
+def selected_shape(window: Window) -> Shape:
+    spans, steps = window
+    strided = tuple(-(-span // abs(step)) for span, step in zip(spans, steps, strict=False))
+    return strided + spans[len(steps) :]
+
+
+def as_window(ranges: Any, shape: Shape) -> tuple[Data, Window]:
+    if not isinstance(ranges, (list, tuple)):
         raise wrong_type("ranges", f"a list that has, for each leading axis, {_EXPECTED}", ranges)
     if len(ranges) > len(shape):
         message = f"ranges must have at most one entry for each axis of shape {shape}"
         raise error(ValueError, f"{message}, got {len(ranges)}")
-    if not ranges:
-        return None, Window(shape, ())
-    starts, spans, steps = zip(*map(_as_span, ranges, shape, range(len(ranges))), strict=True)
-    starts += (0,) * (len(shape) - len(ranges))
-    window = Window(spans + shape[len(ranges) :], () if set(steps) == {1} else steps)
-    if any(map(is_symbolic, shape + starts)):
-        return jnp.array(starts), window
-    return np.array(starts, index_dtype(max(shape))), window
+    starts, spans, steps, small = [], list(shape), [], True
+    for axis, entry in enumerate(ranges):
+        size = shape[axis]
+        start, stop = entry if type(entry) is tuple and len(entry) == 2 else (None, None)
+        if type(start) is type(stop) is type(size) is int and 0 <= start <= stop <= size < 2**31:
+            spans[axis] = stop - start
+        else:
+            start, spans[axis], step = _as_span(entry, size, axis)
+            small = small and type(start) is type(size) is int and size < 2**31
+            if step != 1:
+                steps += [1] * (axis - len(steps)) + [step]
+        starts.append(start)
+    window = (tuple(spans), tuple(steps))
+    if small:
+        return _offsets(tuple(starts)).as_input(), window
+    return jnp.array(starts, max(map(index_dtype, shape))), window
+
+
+@remembered
+def _offsets(starts: tuple[int, ...]) -> Constant:
+    return Constant(starts, np.dtype("int32"))
 
 
 def _as_span(entry: Any, size: Size, axis: int) -> tuple[Size, Size, int]:
@@ -53,20 +62,22 @@ def _as_span(entry: Any, size: Size, axis: int) -> tuple[Size, Size, int]:
         raise wrong_type("each of ranges", _EXPECTED, entry)
     if step == 0:
         raise error(ValueError, f"each step must not be 0, got {show(entry)} for axis {axis}")
-    # Walking backwards from a position is walking forwards up to the one after it.
-    shift = int(step < 0)
-    first, last = (stop, start) if shift else (start, stop)
-    low = 0 if first is None else _as_position(first, size) + shift
-    high = size if last is None else _as_position(last, size) + shift
-    if not (
-        at_least(low, shift * (first is not None)) and at_least(size, high) and at_least(high, 0)
-    ):
-        message = f"ranges must stay within size {size} on axis {axis}, got {show(entry)}"
-        raise error(IndexError, message)
+    backwards = step < 0
+    if backwards and isinstance(entry, range) and stop == -1 and start >= 0:
+        stop = None  # The only way for a range to count down to 0.
+    # Walking backwards from a position covers the span that ends just after it.
+    shift = int(backwards)
+    edges = [None if each is None else _as_position(each, size) for each in (start, stop)]
+    for edge in edges:
+        if edge is not None and not (at_least(edge, 0) and at_least(size, edge + shift)):
+            message = f"ranges must stay within size {size} on axis {axis}, got {show(entry)}"
+            raise error(IndexError, message)
+    first, last = reversed(edges) if backwards else edges
+    low = 0 if first is None else first + shift
+    high = size if last is None else last + shift
     if not at_least(high, low):
-        kind = ValueError if at_least(size, low) else IndexError
-        message = f"ranges must run from start towards stop within size {size} on axis {axis}"
-        raise error(kind, f"{message}, got {show(entry)}")
+        message = f"ranges must run from start towards stop, got {show(entry)} for axis {axis}"
+        raise error(ValueError, message)
     return low, high - low, step
 
 

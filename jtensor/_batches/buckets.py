@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jtensor._arguments.errors import error, show
-from jtensor._arguments.host import host_array, host_cast
+from jtensor._arguments.host import host_array, host_cast, on_host
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.random_keys import as_key
 from jtensor._arguments.shapes import as_size
@@ -100,8 +100,7 @@ def as_bucket_sizes(buckets: Any, name: str, may_be_empty: bool = False) -> np.n
 
 
 def _as_lengths(values: Any, name: str) -> np.ndarray:
-    lengths = as_integers(values, name)
-    lengths = host_array(lengths, name) if isinstance(lengths, jax.Array) else lengths
+    lengths = on_host(as_integers(values, name), name)
     if lengths.ndim != 1:
         raise error(ValueError, f"{name} must be 1-D, got shape {lengths.shape}")
     lengths = host_cast(lengths, np.dtype("int64"), name)

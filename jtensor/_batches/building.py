@@ -9,7 +9,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jtensor._arguments.dtypes import DTypeLike, as_dtype
 from jtensor._arguments.errors import error, show
-from jtensor._arguments.host import host_array
+from jtensor._arguments.host import host_cast, host_dtype, on_host
 from jtensor._arguments.options import as_choice, as_flag
 from jtensor._arguments.placement import DeviceLike, as_sharding, place
 from jtensor._arguments.shapes import MAX_RANK, as_size, require_allocatable
@@ -17,11 +17,11 @@ from jtensor._batches.batch import Batch
 from jtensor._batches.buckets import as_bucket_sizes
 from jtensor._batches.packing import plan_rows
 from jtensor._batches.sequences import NO_KEY, Column, as_columns, show_extent
-from jtensor._checking.storing import storable_scalar
-from jtensor._ops.creation import value_dtype
+from jtensor._checking.storing import as_scalar
 from jtensor._ops.padding import SIDES
 
 _ID = np.dtype("int32")
+_MAX_LENGTH = 2**31 - 1
 # pack writes this many sequences at a time, which bounds its index arrays.
 _SEQUENCES_PER_WRITE = 2048
 
@@ -133,7 +133,6 @@ def pack(
         ([[5, 6, 7, 4], [8, 9, 0, 0]], [[1, 1, 1, 3], [2, 2, 0, 0]])
     """
     length, columns = as_size(length, "length"), as_columns(sequences, 1)
-    require_allocatable((length,), _ID)
     lengths = _fit(columns, (length,), truncate)[:, 0]
     starts, needed = plan_rows(lengths, length)
     rows = needed if rows is None else as_size(rows, "rows")
@@ -177,6 +176,8 @@ def _padded_size(length: Any, longest: int) -> int:
 
 def _fit(columns: list[Column], sizes: tuple[int, ...], truncate: bool) -> np.ndarray:
     """The sequences' extents, once none exceeds ``sizes``."""
+    if max(sizes) > _MAX_LENGTH:
+        raise error(ValueError, f"length must be at most {_MAX_LENGTH}, got {max(sizes)}")
     truncate, too_long = as_flag(truncate, "truncate"), columns[0].extents > sizes
     if too_long.any():
         if not truncate:
@@ -226,11 +227,10 @@ def _fill_columns(
     filled = {}
     for column, padding, wanted in zip(columns, values, dtypes, strict=True):
         name = "value" if column.key is NO_KEY else f"value for {show(column.key)}"
-        if isinstance(padding, jax.Array):
-            padding = host_array(padding, name)
+        scalar = on_host(as_scalar(padding, name), name)
         wanted = None if wanted is None else as_dtype(wanted)
-        elements = column.elements(wanted, value_dtype(padding, name))
-        padding = storable_scalar(padding, elements.dtype, name)[0]
+        elements = column.elements(wanted, host_dtype(scalar))
+        padding = host_cast(scalar, elements.dtype, name)
         require_allocatable(shape + elements.shape[1:], elements.dtype)
         filled[column.key] = np.full(shape + elements.shape[1:], padding)
         write(filled[column.key], elements)

@@ -12,7 +12,7 @@ from jtensor._arguments.casts import Cast
 from jtensor._arguments.dtypes import promote
 from jtensor._arguments.errors import error, show, wrong_type
 from jtensor._arguments.foreign import is_torch
-from jtensor._arguments.host import host_array, host_cast, host_dtype
+from jtensor._arguments.host import host_array, host_cast, host_dtype, on_host
 from jtensor._arguments.lists import LIST_TYPES, as_data
 
 NO_KEY = object()
@@ -72,14 +72,14 @@ class Column:
         if self.ragged_axes > 1 or not self.items:
             return None
         if isinstance(self.items[0], LIST_TYPES):
-            return _on_host(list(itertools.chain.from_iterable(self.items)), "")
+            return _read(list(itertools.chain.from_iterable(self.items)), "")
         if len(set(map(operator.attrgetter("dtype"), self.items))) > 1:
             return None
         join = sys.modules["torch"].cat if is_torch(self.items[0]) else np.concatenate
         return host_array(join(self.items), "")
 
     def _as_arrays(self) -> list[np.ndarray]:
-        arrays = [_on_host(item, self.name(index)) for index, item in enumerate(self.items)]
+        arrays = [_read(item, self.name(index)) for index, item in enumerate(self.items)]
         for index, array in enumerate(arrays):
             if array.ndim < self.ragged_axes and array.shape != (0,):
                 message = f"{self.name(index)} must have at least {self.ragged_axes} axes"
@@ -114,9 +114,8 @@ class Column:
         return np.concatenate(parts)
 
 
-def _on_host(sequence: Any, name: str) -> np.ndarray:
-    data = as_data(sequence, name)
-    return data if isinstance(data, np.ndarray) else host_array(data, name)
+def _read(sequence: Any, name: str) -> np.ndarray:
+    return on_host(as_data(sequence, name), name)
 
 
 def as_columns(sequences: Any, ragged_axes: int) -> list[Column]:

@@ -4,11 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
 from jtensor._arguments.errors import error
-from jtensor._arguments.host import host_array
+from jtensor._arguments.host import host_array, on_host
 from jtensor._arguments.shapes import as_size
 from jtensor._batches.batch import as_segment_ids, require_leading_shape
 from jtensor._checking.indices import require_at_most
@@ -43,8 +42,7 @@ def unpad(values: Any, segments: Any, count: Any) -> list[Any]:
         >>> [each.tolist() for each in jt.unpad(batch.data * 10, batch.segments, 3)]
         [[50, 60], [], [70]]
     """
-    ids, count = as_segment_ids(segments), as_size(count, "count")
-    ids = host_array(ids, "segments") if isinstance(ids, jax.Array) else ids
+    ids, count = on_host(as_segment_ids(segments), "segments"), as_size(count, "count")
     if count > _MAX_COUNT:
         raise error(ValueError, f"count must be at most {_MAX_COUNT}, got {count}")
     require_at_most(ids, count, "segments", "count")

@@ -8,7 +8,6 @@ import jax
 
 from jtensor._arguments.arrays import Tracer
 from jtensor._arguments.errors import wrong_type
-from jtensor._checking.collecting import Outcome, run_with_outcome
 from jtensor._checking.reports import checks_enabled
 
 _DONATION = ("donate_argnums", "donate_argnames")
@@ -46,6 +45,9 @@ def checked(fn: Callable[..., Any] | None = None, **jit_options: Any) -> Callabl
         return functools.partial(checked, **jit_options)
     if not callable(fn):
         raise wrong_type("fn", "a function", fn)
+    # It needs jax.extend, which takes as long to import as the rest of jtensor.
+    from jtensor._checking.collecting import Outcome, run_with_outcome
+
     undonated = {key: value for key, value in jit_options.items() if key not in _DONATION}
     nested = jax.jit(fn, **undonated)
 
@@ -63,7 +65,9 @@ def checked(fn: Callable[..., Any] | None = None, **jit_options: Any) -> Callabl
             return None, None
         return keeping(*args, **kwargs)[0], None
 
-    donating: Any = _jit_with_outcome(with_outcome, jit_options) if jit_options != undonated else None
+    donating: Any = (
+        _jit_with_outcome(with_outcome, jit_options) if jit_options != undonated else None
+    )
     rehearse = _jit_with_outcome(outcome_alone, {**undonated, "out_shardings": None})
 
     @functools.wraps(fn)

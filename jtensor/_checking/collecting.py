@@ -115,7 +115,9 @@ class _Collector:
         if params.get("differentiated") and params.get("prevent_cse"):
             operands = lax.optimization_barrier(operands)
         with equation.ctx.manager:
-            results, record = self.run(bodies[0], _constrained(operands, params.get("in_shardings")))
+            results, record = self.run(
+                bodies[0], _constrained(operands, params.get("in_shardings"))
+            )
             return _constrained(results, params.get("out_shardings")), record
 
     def _cond(self, equation: core.JaxprEqn, operands: Values) -> Step:
@@ -128,14 +130,19 @@ class _Collector:
         # What is scanned over, or stacked, has one more axis outside the body than inside.
         unscanned = _same_rank(equation.invars, body.in_avals)
         carried = _same_rank(equation.outvars, body.out_avals)
-        constants, initial = operands[: unscanned - carried], operands[unscanned - carried : unscanned]
+        constants, initial = (
+            operands[: unscanned - carried],
+            operands[unscanned - carried : unscanned],
+        )
 
         def step(state: Step, slices: Values) -> tuple[Step, Values]:
             results, record = self.run(body, [*constants, *state[0], *slices])
             return (results[:carried], _earlier(state[1], record)), results[carried:]
 
         options = {name: params[name] for name in ("length", "reverse", "unroll")}
-        (carry, record), stacked = lax.scan(step, (initial, _passed()), operands[unscanned:], **options)
+        (carry, record), stacked = lax.scan(
+            step, (initial, _passed()), operands[unscanned:], **options
+        )
         return [*carry, *stacked], record
 
     def _while(self, equation: core.JaxprEqn, operands: Values) -> Step:

@@ -5,22 +5,28 @@ from typing import Any
 import jax
 import numpy as np
 
-from jtensor._arguments.arrays import Data, Tracer
+from jtensor._arguments.arrays import CONCRETE_TYPES, Data
 from jtensor._arguments.dtypes import INTEGER, INTEGER_RANGE, KIND, default_dtype
 from jtensor._arguments.shapes import Size
-from jtensor._checking.require import Verdict, is_on_one_cpu, require
+from jtensor._checking.require import Verdict, require
+
+_UNSIGNED_VIEWS = {
+    dtype: (np.dtype(dtype.char.upper()), largest)
+    for dtype, (_, largest) in INTEGER_RANGE.items()
+    if KIND[dtype] == INTEGER
+}
 
 
 def as_positions(indices: Any) -> Data:
     """Integers as a kernel input. Host values too wide for it saturate and stay out of range."""
-    if isinstance(indices, jax.Array):
+    if type(indices) is not np.ndarray:
         return indices
     dtype = default_dtype(INTEGER)
     if indices.dtype != object and np.can_cast(indices.dtype, dtype):
         return indices.astype(dtype)
     smallest, largest = INTEGER_RANGE[dtype]
     low = 0 if indices.dtype.kind == "u" else smallest
-    return np.asarray(np.minimum(np.maximum(indices, low), largest), dtype)
+    return indices.reshape(-1).clip(low, largest).astype(dtype).reshape(indices.shape)
 
 
 def require_below(indices: Any, limit: Size, kind: type[Exception], message: str) -> Verdict:
@@ -40,16 +46,19 @@ def require_at_most(sizes: Any, limit: Any, name: str, limit_name: str) -> Verdi
 
 def _surely_below(indices: Any, limit: int) -> bool:
     """One pass on the host: seen as unsigned, negative numbers are the largest."""
-    if type(indices) is not np.ndarray:
-        if isinstance(indices, Tracer) or not is_on_one_cpu(indices):
-            return False
-        indices = np.asarray(indices)
-    if KIND.get(indices.dtype) != INTEGER or not indices.size:
+    on_host = type(indices) is np.ndarray
+    view = _UNSIGNED_VIEWS.get(indices.dtype)
+    if view is None or not (on_host or type(indices) in CONCRETE_TYPES):
         return False
-    unsigned = indices.view(indices.dtype.char.upper())
-    # argmax starts several times faster than max.
-    worst = unsigned.item(unsigned.argmax())
-    return worst < limit and worst <= INTEGER_RANGE[indices.dtype][1]
+    try:
+        unsigned = indices.view(view[0]) if on_host else np.frombuffer(indices, view[0])
+    except BufferError:  # Only an array on one CPU device can be viewed.
+        return False
+    if not unsigned.size:
+        return True
+    # argmax starts several times faster than max, and then runs several times slower.
+    worst = unsigned.item(unsigned.argmax()) if unsigned.size < 4096 else int(unsigned.max())
+    return worst < limit and worst <= view[1]
 
 
 def _comparable(indices: Any, limit: Any) -> tuple[Any, Any]:

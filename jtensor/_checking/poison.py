@@ -9,7 +9,7 @@ from jax import lax
 
 from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER_RANGE, KIND
 from jtensor._checking.require import Verdict
-from jtensor._kernels import kernel, spec_of
+from jtensor._kernels import kernel, like_first
 
 
 def poisoned(result: jax.Array, *verdicts: Verdict) -> jax.Array:
@@ -22,8 +22,10 @@ def poisoned(result: jax.Array, *verdicts: Verdict) -> jax.Array:
 
 def poisoned_write(result: jax.Array, *verdicts: Verdict) -> jax.Array:
     """Poison the whole result if anything failed, at no cost to a valid write."""
-    known = [verdict for verdict in verdicts if verdict is not None]
-    return _poison_all(result, known) if known else result
+    for verdict in verdicts:
+        if verdict is not None:
+            return _poison_all(result, [each for each in verdicts if each is not None])
+    return result
 
 
 def _poison_value(dtype: np.dtype) -> np.ndarray:
@@ -52,8 +54,9 @@ def _poison_elements(result: jax.Array, passed: jax.Array) -> jax.Array:
     return select(result, jnp.broadcast_to(passed, result.shape))
 
 
-@kernel(layout=lambda result, _verdicts: [spec_of(result)])
+@kernel(layout=like_first)
 def _poison_all(result: jax.Array, verdicts: list[jax.Array]) -> jax.Array:
     passed = functools.reduce(jnp.logical_and, map(jnp.all, verdicts))
     # Under vmap both branches run, so the failing one must itself spare the valid examples.
-    return lax.cond(passed, lambda kept: kept, lambda bad: _poison_elements(bad, passed), result)
+    # With the branches the other way round, JAX 0.10 copies the result even when all is well.
+    return lax.cond(~passed, lambda bad: _poison_elements(bad, passed), lambda kept: kept, result)

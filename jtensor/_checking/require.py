@@ -1,6 +1,5 @@
 """The one path that every check on values takes."""
 
-import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -71,20 +70,12 @@ def _run_now(check: Kernel, *arguments: Any) -> Any:
         return check(*arguments)
 
 
-def is_on_one_cpu(array: jax.Array) -> bool:
-    """True where NumPy can view a concrete array without a transfer."""
-    return _is_one_cpu(array.sharding)
-
-
-@functools.lru_cache(maxsize=64)
-def _is_one_cpu(sharding: Any) -> bool:
-    return [device.platform for device in sharding.device_set] == ["cpu"]
-
-
 def _is_cheap_on_host(operand: Any) -> bool:
     if not isinstance(operand, jax.Array):
         return True
-    return operand.size <= _HOST_ELEMENTS and is_on_one_cpu(operand)
+    return operand.size <= _HOST_ELEMENTS and [each.platform for each in operand.devices()] == [
+        "cpu"
+    ]
 
 
 def first_where(mask: jax.Array) -> jax.Array:

@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jtensor._arguments.arrays import Data, as_array, as_number_or_source
+from jtensor._arguments.arrays import CONCRETE_TYPES, Data, as_array, as_number_or_source
 from jtensor._arguments.casts import Cast, always_fits, fits, misfit_message
 from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND
 from jtensor._arguments.errors import ArgumentTypeError, error
@@ -57,6 +57,8 @@ def movable(
     values: Any, dtype: np.dtype, name: str, mask: Data | None = None, selects: bool = True
 ) -> tuple[Data, Verdict]:
     """As `storable`, for values that are moved; with a mask, only where it is ``selects``."""
+    if type(values) in CONCRETE_TYPES and values.dtype == dtype:
+        return values, None
     if is_number(values) or is_scalar(values):
         return storable(values, dtype, name)
     source = as_number_or_source(values, name)

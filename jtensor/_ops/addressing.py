@@ -5,13 +5,18 @@
 Reads clamp an index that is out of range, and writes drop it.
 """
 
+import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jtensor._arguments.shapes import replace_size
+from jtensor._arguments.casts import convert
+from jtensor._arguments.dtypes import NARROW_FLOATS
+from jtensor._arguments.shapes import is_symbolic, replace_size
+from jtensor._ops.cpu_forms import flat_positions_along, is_large_and_whole, on_cpu
 
 Scatter = Callable[..., jax.Array]
 
@@ -52,9 +57,17 @@ def write_along(
 ) -> jax.Array:
     if 0 in x.shape:
         return x
-    batch = _other_axes(x, axis)
-    numbers = lax.ScatterDimensionNumbers((), (axis,), (axis,), batch, batch)
-    return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
+
+    def batched(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
+        batch = _other_axes(x, axis)
+        numbers = lax.ScatterDimensionNumbers((), (axis,), (axis,), batch, batch)
+        return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
+
+    def flat(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
+        positions = flat_positions_along(x.shape, indices, axis).ravel()
+        return write_across(x.ravel(), positions, values.ravel(), 0, scatter).reshape(x.shape)
+
+    return on_cpu(is_large_and_whole(x, indices, values), flat, batched, x, indices, values)
 
 
 def write_across(
@@ -64,3 +77,45 @@ def write_across(
         return x
     numbers = lax.ScatterDimensionNumbers(_slice_axes(x, indices, axis), (axis,), (axis,))
     return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
+
+
+def add_along(x: jax.Array, indices: jax.Array, values: jax.Array, axis: int) -> jax.Array:
+    """Add values of ``x``'s working dtype, and round each sum once."""
+    if _are_few(x, indices, indices.shape[axis], axis):
+        return _add_few(read_along, write_along, x, indices, values, axis, axis)
+    return convert(write_along(convert(x, values.dtype), indices, values, axis, adder(x)), x.dtype)
+
+
+def add_across(x: jax.Array, indices: jax.Array, values: jax.Array, axis: int) -> jax.Array:
+    """As `add_along`, for whole slices."""
+    if _are_few(x, indices, indices.size, axis):
+        values = values.reshape(replace_size(x.shape, axis, indices.size))
+        return _add_few(read_across, write_across, x, indices.ravel(), values, axis, 0)
+    return convert(write_across(convert(x, values.dtype), indices, values, axis, adder(x)), x.dtype)
+
+
+def _are_few(x: jax.Array, indices: jax.Array, rivals: int, axis: int) -> bool:
+    """Whether comparing each index with its ``rivals`` costs less than widening all of ``x``."""
+    if x.dtype not in NARROW_FLOATS or is_symbolic(x.size) or is_symbolic(indices.size):
+        return False
+    return 0 < 4 * rivals <= x.shape[axis] and 0 < indices.size * rivals <= x.size
+
+
+def _add_few(
+    read: Any,
+    write: Any,
+    x: jax.Array,
+    indices: jax.Array,
+    values: jax.Array,
+    axis: int,
+    index_axis: int,
+) -> jax.Array:
+    """Widen only the elements that change. Duplicates add up in the first of them."""
+    same = jnp.expand_dims(indices, index_axis) == jnp.expand_dims(indices, index_axis + 1)
+    first = jnp.argmax(same, index_axis + 1).astype(indices.dtype)
+    sums = write(
+        convert(read(x, indices, axis), values.dtype), first, values, axis, lax.scatter_add
+    )
+    is_first = first == lax.broadcasted_iota(first.dtype, first.shape, index_axis)
+    replace = functools.partial(lax.scatter, unique_indices=True)
+    return write(x, jnp.where(is_first, indices, -1), convert(sums, x.dtype), axis, replace)

@@ -8,25 +8,31 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import as_operand
+from jtensor._arguments.arrays import CONCRETE_TYPES, as_operand
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import (
     BOOL,
     FLOAT,
+    FLOAT32,
     INTEGER,
     KIND,
+    NARROW_FLOATS,
     default_dtype,
     inexact_dtype,
     require_real,
     working_dtype,
 )
 from jtensor._arguments.errors import ArgumentTypeError, error
-from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype, is_weak
+from jtensor._arguments.scalars import arithmetic_dtype, is_weak, plain_scalar
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import require
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
 from jtensor._ops.numerics import broadcast_together, true_divide
+
+Lift = Callable[[np.dtype], np.dtype]
+# Dtypes that keep a result for themselves, and meet a Python number in float32.
+_EVERYDAY = NARROW_FLOATS | {FLOAT32}
 
 
 def add(x: Any, y: Any) -> jax.Array:
@@ -195,24 +201,26 @@ def minimum(x: Any, y: Any) -> jax.Array:
     return _apply(_minimum, x, y)
 
 
-def _apply(
-    operation: Kernel, x: Any, y: Any, result_dtype: Callable[[np.dtype], np.dtype] | None = None
-) -> jax.Array:
+def _apply(operation: Kernel, x: Any, y: Any, lift: Lift | None = None) -> jax.Array:
+    """Run a kernel in the operands' common dtype, or in what ``lift`` makes of that."""
+    if type(x) in CONCRETE_TYPES and (dtype := x.dtype) in _EVERYDAY:
+        if type(y) in CONCRETE_TYPES and y.dtype is dtype:
+            return operation(x, y, None)
+        if (scalar := plain_scalar(y, FLOAT32)) is not None:
+            return operation(x, scalar, None)
     x, y = as_operand(x, "x"), as_operand(y, "y")
-    if type(x) not in NUMBER_TYPES and type(y) not in NUMBER_TYPES and x.dtype == y.dtype:
-        return operation(x, y, x.dtype if result_dtype is None else result_dtype(x.dtype))
     dtype = arithmetic_dtype((x, y), "x and y")
-    if result_dtype is not None:
-        dtype = result_dtype(dtype)
+    dtype = dtype if lift is None else lift(dtype)
     x, x_fits = storable(x, working_dtype(dtype), "x") if is_weak(x) else (x, None)
     y, y_fits = storable(y, working_dtype(dtype), "y") if is_weak(y) else (y, None)
-    return poisoned(operation(x, y, dtype), x_fits, y_fits)
+    return poisoned(operation(x, y, None if dtype == x.dtype else dtype), x_fits, y_fits)
 
 
 def _elementwise(operation: Callable[[jax.Array, jax.Array], jax.Array]) -> Kernel:
     """A kernel that broadcasts, works in float32 or wider, and rounds once."""
 
-    def body(x: jax.Array, y: jax.Array, dtype: np.dtype) -> jax.Array:
+    def body(x: jax.Array, y: jax.Array, dtype: np.dtype | None) -> jax.Array:
+        dtype = x.dtype if dtype is None else dtype
         return convert(operation(*broadcast_together(working_dtype(dtype), x=x, y=y)), dtype)
 
     body.__name__ = body.__qualname__ = f"_{operation.__name__.lstrip('_')}"
@@ -241,7 +249,8 @@ def _is_not_negative(exponent: Any) -> Any:
 
 
 @kernel("dtype")
-def _pow(x: jax.Array, y: jax.Array, dtype: np.dtype) -> jax.Array:
+def _pow(x: jax.Array, y: jax.Array, dtype: np.dtype | None) -> jax.Array:
+    dtype = x.dtype if dtype is None else dtype
     base, exponent = broadcast_together(working_dtype(dtype), x=x, y=y)
     if KIND[dtype] == INTEGER:
         return _integer_power(base, exponent)

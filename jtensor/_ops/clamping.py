@@ -55,10 +55,11 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> jax.Array:
     if type(x) in NUMBER_TYPES:
         bounds = [as_operand(bound, "each bound") for bound in (min, max) if bound is not None]
         x = storable(x, arithmetic_dtype([x, *bounds], "x, min and max"), "x")[0]
-    low, high = plain_scalar(min, x.dtype), plain_scalar(max, x.dtype)
+    dtype = x.dtype
+    low, high = plain_scalar(min, dtype), plain_scalar(max, dtype)
     plain = (low is None) == (min is None) and (high is None) == (max is None)
     if plain and (min is None or max is None or min <= max):
-        return _clamp(x, low, high, x.dtype)
+        return _clamp(x, low, high, dtype)
     given = {
         name: _as_bound(bound, name)
         for name, bound in (("min", min), ("max", max))

@@ -24,7 +24,7 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.scalars import NUMBER_TYPES, is_number, is_scalar, kind_of, plain_scalar
 from jtensor._arguments.shapes import broadcast_shape
-from jtensor._kernels import kernel, spec_of
+from jtensor._kernels import kernel, like_first
 
 Relation = Callable[[Any, Any], Any]
 _MIRRORED: dict[Relation, Relation] = {
@@ -269,7 +269,7 @@ def _relate(relation: Relation, x: jax.Array, anchor: jax.Array, side: jax.Array
     return jnp.where(side == _UNORDERED, relation is operator.ne, result)
 
 
-@kernel("relation", layout=lambda x, *_: [spec_of(x)])
+@kernel("relation", layout=like_first)
 def _compare_with_anchor(x: jax.Array, anchored: jax.Array, relation: Relation) -> jax.Array:
     return _relate(relation, x.astype(anchored.dtype), anchored[0], anchored[1])
 

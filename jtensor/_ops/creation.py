@@ -6,7 +6,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import ArrayLike, Data, as_template, without_gradient
+from jtensor._arguments.arrays import (
+    ArrayLike,
+    Data,
+    as_template,
+    plain_scalar_for,
+    without_gradient,
+)
 from jtensor._arguments.dtypes import FLOAT, KIND, DTypeLike, as_dtype, default_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.host import host_cast, host_dtype
@@ -200,11 +206,14 @@ def full_like(
         >>> jt.full_like(jnp.arange(3), 2.5, dtype="float32")
         Array([2.5, 2.5, 2.5], dtype=float32)
     """
+    inherits_all = dtype is None and device is None and requires_grad is False
+    if inherits_all and (value := plain_scalar_for(input, fill_value)) is not None:
+        return _full_like(input, value, None)
     template = as_template(input, "input")
     dtype = template.dtype if dtype is None else as_dtype(dtype)
     value, verdict = _fill_value(fill_value, dtype, requires_grad)
     if device is None and type(template) is not jax.ShapeDtypeStruct:
-        result = _full_like(template, value, dtype)
+        result = _full_like(template, value, None if dtype == template.dtype else dtype)
     else:
         result = build_on(device, template.shape, filled, value, template.shape, dtype)
     return poisoned(result, verdict)
@@ -321,7 +330,7 @@ def _fill_value(value: Any, dtype: np.dtype, requires_grad: bool) -> tuple[Data,
 
 
 def _with_gradient(values: Data, dtype: np.dtype, requires_grad: bool) -> Data:
-    if not as_flag(requires_grad, "requires_grad"):
+    if requires_grad is False or not as_flag(requires_grad, "requires_grad"):
         return without_gradient(values)
     if KIND[dtype] < FLOAT:
         message = f"requires_grad=True needs a float or complex dtype, got {dtype}; pass dtype="
@@ -335,7 +344,8 @@ def filled(value: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
 
 
 @kernel("dtype")
-def _full_like(template: jax.Array, value: jax.Array, dtype: np.dtype) -> jax.Array:
+def _full_like(template: jax.Array, value: jax.Array, dtype: np.dtype | None) -> jax.Array:
+    dtype = template.dtype if dtype is None else dtype
     return placed_like(template, spread(value, dtype, template.shape))
 
 

@@ -13,13 +13,16 @@ from jtensor._arguments.arrays import ArrayLike, Data, as_array
 from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import FLOAT, INTEGER_RANGE, KIND, require_real
 from jtensor._arguments.errors import error
-from jtensor._arguments.shapes import as_axis, index_dtype
+from jtensor._arguments.shapes import as_axis, as_int, index_dtype, replace_size
 from jtensor._ops.addressing import read_along
+from jtensor._ops.cpu_forms import is_large_and_whole, on_cpu
 from jtensor._ops.numerics import masked
 from jtensor._ops.reductions import Axes, reduction_arguments, reduction_kernel
 
 # On CPU these releases drop NaN from a large max or min.
 _CPU_MAX_DROPS_NAN = jax.__version_info__ < (0, 12, 1)
+# Block sizes for a search, best first. One that divides the axis saves a padded copy.
+_BLOCKS = range(64, 7, -1)
 
 
 def max(
@@ -199,8 +202,9 @@ def min_with_indices(
 def _along_one_axis(
     x: ArrayLike, axis: Any, keepdims: bool, where: ArrayLike | None
 ) -> tuple[Data, Data | None, Axes, bool]:
-    x = as_array(x, "x")
-    return reduction_arguments(x, None if axis is None else as_axis(axis, x.ndim), keepdims, where)
+    if axis is not None and type(axis) is not int:
+        axis = as_int(axis, "axis")
+    return reduction_arguments(x, axis, keepdims, where)
 
 
 def worst_value(dtype: np.dtype, largest: bool) -> Any:
@@ -227,15 +231,14 @@ def _best(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
 
 
 def _best_or_nan(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
-    best = _best(values, axes, largest)
-    if not _CPU_MAX_DROPS_NAN or KIND[values.dtype] != FLOAT:
-        return best
-
     def restore_nan(values: jax.Array, best: jax.Array) -> jax.Array:
         # Squares cannot cancel as inf - inf does, so their sum is NaN only if a value is.
         return jnp.where(jnp.isnan((values * values).sum(axes, keepdims=True)), np.nan, best)
 
-    return lax.platform_dependent(values, best, cpu=restore_nan, default=lambda _, best: best)
+    drops_nan = _CPU_MAX_DROPS_NAN and KIND[values.dtype] == FLOAT
+    return on_cpu(
+        drops_nan, restore_nan, lambda _, best: best, values, _best(values, axes, largest)
+    )
 
 
 def _winners(x: jax.Array, mask: jax.Array | None, best: jax.Array) -> jax.Array:
@@ -273,9 +276,36 @@ def flat_positions(shape: tuple[int, ...], axes: Axes) -> jax.Array:
 
 
 def _first_extreme(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> jax.Array:
-    """Two plain reductions, which shard and vectorise where a single paired one does not."""
     _require_candidates(x, mask, axes)
     x = widened(lax.stop_gradient(x))
+    is_long = is_large_and_whole(x) and math.prod(x.shape[axis] for axis in axes) >= 4 * _BLOCKS[0]
+    return on_cpu(
+        is_long and mask is None,
+        lambda x: _search_blocks(x, axes, largest),
+        lambda x: _search(x, mask, axes, largest),
+        x,
+    )
+
+
+def _search_blocks(x: jax.Array, axes: Axes, largest: bool) -> jax.Array:
+    """Search only the block that holds the extreme; finding each block's own is much faster."""
+    if len(axes) > 1:
+        return _search_blocks(x.ravel(), (0,), largest).reshape((1,) * x.ndim)
+    (axis,) = axes
+    size = x.shape[axis]
+    block = next((each for each in _BLOCKS if size % each == 0), _BLOCKS[0])
+    config = replace_size(((0, 0, 0),) * x.ndim, axis, (0, -size % block, 0))
+    x = lax.pad(x, np.array(worst_value(x.dtype, largest), x.dtype), config)
+    blocks = x.reshape(replace_size(x.shape, axis, -1, block))
+    which = _search(_best_or_nan(blocks, (axis + 1,), largest), None, axes, largest)
+    chosen = read_along(
+        blocks, jnp.broadcast_to(which, replace_size(x.shape, axis, 1, block)), axis
+    )
+    return (which * block + _search(chosen, None, (axis + 1,), largest)).squeeze(axis)
+
+
+def _search(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> jax.Array:
+    """Two plain reductions, which shard and vectorise where a single paired one does not."""
     positions = flat_positions(x.shape, axes)
     lowest, nowhere = INTEGER_RANGE[positions.dtype]
     best = _best(masked(x, mask, worst_value(x.dtype, largest)), axes, largest)

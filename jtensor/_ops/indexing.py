@@ -9,12 +9,13 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.arrays import ArrayLike, Data, as_array
-from jtensor._arguments.casts import convert, saturate
+from jtensor._arguments.casts import saturate
 from jtensor._arguments.dtypes import NARROW_FLOATS, working_dtype
 from jtensor._arguments.errors import error
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import (
+    MAX_RANK,
     Shape,
     Size,
     as_axis,
@@ -28,15 +29,20 @@ from jtensor._checking.indices import as_positions, require_below
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable, storable, storable_scalar
-from jtensor._kernels import Kernel, Spec, kernel, like_operands, spec_of
-from jtensor._ops.addressing import adder, read_across, read_along, write_across, write_along
+from jtensor._kernels import Kernel, Spec, kernel, like_first, spec_of
+from jtensor._ops.addressing import add_across, add_along, read_across, read_along
 from jtensor._ops.numerics import copying, spread
 
 _READ_MODES = ("raise", "clip", "wrap", "fill")
 _WRITE_MODES = ("raise", "clip", "wrap", "drop")
-_OUT_OF_RANGE = "indices must be in [0, {{1}}) along axis {axis}, got {{0}}; {hint}"
-_READ_HINT = 'for ignored labels pass mode="fill", and to count from the end mode="wrap"'
-_WRITE_HINT = 'to skip such writes pass mode="drop", and to count from the end mode="wrap"'
+_READ_MESSAGES, _WRITE_MESSAGES = (
+    [
+        f"indices must be in [0, {{1}}) along axis {axis}, got {{0}}; {hint}, "
+        'and to count from the end mode="wrap"'
+        for axis in range(MAX_RANK)
+    ]
+    for hint in ('for ignored labels pass mode="fill"', 'to skip such writes pass mode="drop"')
+)
 
 
 def gather(
@@ -66,7 +72,8 @@ def gather(
         Array([[0.9],
                [0. ]], dtype=float32)
     """
-    return poisoned(*_read(_gather, as_array(x, "x"), indices, axis, mode, fill_value))
+    x = as_array(x, "x")
+    return poisoned(*_read(_gather, x, indices, as_axis(axis, x.ndim), mode, fill_value))
 
 
 def index_select(
@@ -98,10 +105,10 @@ def index_select(
     """
     x = as_array(x, "x")
     axis = as_axis(axis, x.ndim)
-    result, in_range, fill_fits = _read(_index_select, x, indices, axis, mode, fill_value)
-    if in_range is not None:
-        in_range = lax.expand_dims(in_range, range(axis + 1 - x.ndim, 0))
-    return poisoned(result, in_range, fill_fits)
+    result, verdict = _read(_index_select, x, indices, axis, mode, fill_value)
+    if verdict is None:
+        return result
+    return poisoned(result, lax.expand_dims(verdict, range(axis + 1 - x.ndim, 0)))
 
 
 def scatter_add(
@@ -168,46 +175,41 @@ def index_add(
 
 
 def _read(
-    reader: Kernel, x: Data, indices: Any, axis: Any, mode: str, fill_value: Any
-) -> tuple[jax.Array, Verdict, Verdict]:
-    axis, mode = as_axis(axis, x.ndim), as_choice(mode, _READ_MODES, "mode")
+    reader: Kernel, x: Data, indices: Any, axis: int, mode: str, fill_value: Any
+) -> tuple[jax.Array, Verdict]:
+    """The result, and the verdict on the one thing that the mode leaves to check."""
     indices, size = as_integers(indices, "indices"), x.shape[axis]
-    fill, fits = (
-        storable_scalar(fill_value, x.dtype, "fill_value") if mode == "fill" else (None, None)
-    )
-    result = reader(x, _kernel_indices(indices, size, mode), fill, axis, mode)
-    return result, _in_range(indices, size, axis, mode, _READ_HINT), fits
+    if type(mode) is str and mode == "raise":
+        # The check comes second, so that it overlaps with the kernel.
+        result = reader(x, as_positions(indices), None, axis, mode)
+        return result, require_below(indices, size, IndexError, _READ_MESSAGES[axis])
+    fill, fits = None, None
+    if as_choice(mode, _READ_MODES, "mode") == "fill":
+        fill, fits = storable_scalar(fill_value, x.dtype, "fill_value")
+    return reader(x, _unchecked(indices, size, mode), fill, axis, mode), fits
 
 
 def _write(writer: Kernel, x: Any, indices: Any, values: Any, axis: Any, mode: str) -> jax.Array:
-    x = as_array(x, "x")
-    axis, mode = as_axis(axis, x.ndim), as_choice(mode, _WRITE_MODES, "mode")
-    indices, size = as_integers(indices, "indices"), x.shape[axis]
-    addends, fits = movable(values, x.dtype, "values")
-    if x.dtype in NARROW_FLOATS and not isinstance(addends, jax.Array):
-        addends = storable(values, working_dtype(x.dtype), "values")[0]
-    result = writer(x, _kernel_indices(indices, size, mode), addends, axis, mode)
-    return poisoned_write(result, fits, _in_range(indices, size, axis, mode, _WRITE_HINT))
+    x, indices = as_array(x, "x"), as_integers(indices, "indices")
+    shape, dtype = x.shape, x.dtype
+    axis, mode = as_axis(axis, len(shape)), as_choice(mode, _WRITE_MODES, "mode")
+    addends, fits = movable(values, dtype, "values")
+    if dtype in NARROW_FLOATS and not isinstance(values, jax.Array):
+        addends = storable(values, working_dtype(dtype), "values")[0]
+    if mode != "raise":
+        result = writer(x, _unchecked(indices, shape[axis], mode), addends, axis, mode)
+        return poisoned_write(result, fits)
+    result = writer(x, as_positions(indices), addends, axis, mode)
+    in_range = require_below(indices, shape[axis], IndexError, _WRITE_MESSAGES[axis])
+    return poisoned_write(result, fits, in_range)
 
 
-def _kernel_indices(indices: Any, size: Size, mode: str) -> Data:
+def _unchecked(indices: Any, size: Size, mode: str) -> Data:
     if mode == "wrap" and not isinstance(indices, jax.Array) and not is_symbolic(size) and size:
         # Before narrowing, which would change the remainder.
         wide = indices.astype(np.int64) if indices.itemsize < 8 else indices
         indices = np.asarray(wide % size)
     return as_positions(indices)
-
-
-def _in_range(indices: Any, size: Size, axis: int, mode: str, hint: str) -> Verdict:
-    """Checked after the kernel is dispatched, so that the two overlap."""
-    if mode != "raise":
-        return None
-    return require_below(indices, size, IndexError, _message(axis, hint))
-
-
-@functools.cache
-def _message(axis: int, hint: str) -> str:
-    return _OUT_OF_RANGE.format(axis=axis, hint=hint)
 
 
 def _resolve(indices: jax.Array, size: Size, mode: str) -> jax.Array:
@@ -266,10 +268,6 @@ def _select_layout(
     ]
 
 
-def _write_layout(x: jax.Array, *_: Any) -> list[Spec]:
-    return like_operands(x)
-
-
 @kernel("axis", "mode", layout=_gather_layout)
 def _gather(x: jax.Array, indices: jax.Array, fill: Any, axis: int, mode: str) -> jax.Array:
     return _take(read_along, _crop(x, _corner_for(x, indices, axis)), indices, fill, axis, mode)
@@ -280,7 +278,7 @@ def _index_select(x: jax.Array, indices: jax.Array, fill: Any, axis: int, mode: 
     return _take(read_across, x, indices, fill, axis, mode)
 
 
-@kernel("axis", "mode", layout=_write_layout)
+@kernel("axis", "mode", layout=like_first)
 def _scatter_add(x: jax.Array, indices: jax.Array, values: jax.Array, axis: int, mode: str) -> Any:
     corner = _corner_for(x, indices, axis)
     if values.ndim == indices.ndim and values.shape != indices.shape:
@@ -289,17 +287,13 @@ def _scatter_add(x: jax.Array, indices: jax.Array, values: jax.Array, axis: int,
     require_broadcasts_to(values.shape, indices.shape, "values")
     values = spread(values, working_dtype(x.dtype), indices.shape)
     indices = _resolve(indices, x.shape[axis], mode)
-    updated = _accumulate(write_along, _crop(x, corner), indices, values, axis)
+    updated = add_along(_crop(x, corner), indices, values, axis)
     return updated if corner == x.shape else lax.dynamic_update_slice(x, updated, (0,) * x.ndim)
 
 
-@kernel("axis", "mode", layout=_write_layout)
+@kernel("axis", "mode", layout=like_first)
 def _index_add(x: jax.Array, indices: jax.Array, values: jax.Array, axis: int, mode: str) -> Any:
     shape = replace_size(x.shape, axis, *indices.shape)
     require_broadcasts_to(values.shape, shape, "values")
     values = spread(values, working_dtype(x.dtype), shape)
-    return _accumulate(write_across, x, _resolve(indices, x.shape[axis], mode), values, axis)
-
-
-def _accumulate(write: Any, x: jax.Array, indices: jax.Array, values: jax.Array, axis: int) -> Any:
-    return convert(write(convert(x, values.dtype), indices, values, axis, adder(x)), x.dtype)
+    return add_across(x, _resolve(indices, x.shape[axis], mode), values, axis)

@@ -54,8 +54,10 @@ def masked(values: jax.Array, mask: jax.Array | None, fill: Any = 0) -> jax.Arra
 @jax.custom_jvp
 def true_divide(x: jax.Array, y: jax.Array) -> jax.Array:
     """Divide arrays of one shape and dtype, correctly rounded."""
-    # XLA would multiply by the reciprocal of a broadcast divisor, unless it depends on x.
-    return x / jnp.where(x != x, x, y)
+    # XLA would multiply by a broadcast divisor's reciprocal, and merge (a / b) / c. Swapping the
+    # operands where x is NaN changes no result, and hides both patterns.
+    is_nan = x != x
+    return jnp.where(is_nan, y, x) / jnp.where(is_nan, x, y)
 
 
 def _true_divide_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:

@@ -9,7 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import ArrayLike, as_array, as_template
+from jtensor._arguments.arrays import (
+    CONCRETE_TYPES,
+    ArrayLike,
+    as_array,
+    as_template,
+    plain_scalar_for,
+)
 from jtensor._arguments.errors import error, show, wrong_type
 from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import (
@@ -58,7 +64,14 @@ def pad_constant_like(
         Array([[ 1,  2, -1],
                [-1, -1, -1]], dtype=int32)
     """
-    x, y = as_template(x, "x"), as_array(y, "y")
+    x = as_template(x, "x")
+    if (
+        name is None
+        and type(x) in CONCRETE_TYPES
+        and (value := plain_scalar_for(y, pad_value)) is not None
+    ):
+        return _pad_constant_like(x, y, value, (), None)
+    y = as_array(y, "y")
     if name is not None and not isinstance(name, str):
         raise wrong_type("name", "a string or None", name)
     value, verdict = storable_scalar(pad_value, y.dtype, "pad_value")

@@ -1,5 +1,6 @@
 """Random arrays. Half precision is drawn in float32 and rounded once."""
 
+import functools
 from typing import Any
 
 import jax
@@ -20,12 +21,13 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.placement import DeviceLike
-from jtensor._arguments.random_keys import as_key
-from jtensor._arguments.shapes import Shape, as_shape, require_broadcasts_to
+from jtensor._arguments.random_keys import as_key, as_key_argument
+from jtensor._arguments.shapes import Shape, as_shape, require_allocatable, require_broadcasts_to
 from jtensor._checking.poison import poisoned
-from jtensor._checking.require import require
+from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
 from jtensor._kernels import build_on, kernel
+from jtensor._ops.cpu_forms import has_unrolled_draws, on_cpu, unrolled_normal, unrolled_uniform
 from jtensor._ops.numerics import spread
 
 
@@ -62,12 +64,12 @@ def rand(
         True
     """
     dtype, shape = _float_dtype(dtype), as_shape(shape, "shape")
-    low, low_fits = _parameter(low, dtype, shape, "low")
-    high, high_fits = _parameter(high, dtype, shape, "high")
-    message = f"low must be below high and both finite in {dtype}, got {{0}} and {{1}}"
-    ordered = require(_is_interval, [low, high], ValueError, message, dtype)
-    draws = build_on(device, shape, _rand, as_key(key), low, high, shape, dtype)
-    return poisoned(draws, low_fits, high_fits, ordered)
+    plain = type(low) is type(high) is float and (low, high) == (0, 1)
+    message = "low must be below high and both finite in {dtype}, got {{0}} and {{1}}"
+    bounds = {"low": low, "high": high}
+    inputs, verdicts = _parameters(bounds, dtype, shape, None if plain else _is_interval, message)
+    draws = build_on(device, shape, _rand, as_key_argument(key), *inputs, shape, dtype)
+    return poisoned(draws, *verdicts)
 
 
 def randn(
@@ -103,12 +105,12 @@ def randn(
         3.0
     """
     dtype, shape = _float_dtype(dtype), as_shape(shape, "shape")
-    mean, mean_fits = _parameter(mean, dtype, shape, "mean")
-    std, std_fits = _parameter(std, dtype, shape, "std")
-    message = f"mean and std must be finite in {dtype} and std not negative, got {{0}} and {{1}}"
-    valid = require(_is_normal, [mean, std], ValueError, message, dtype)
-    draws = build_on(device, shape, _randn, as_key(key), mean, std, shape, dtype)
-    return poisoned(draws, mean_fits, std_fits, valid)
+    plain = _is_modest(mean) and _is_modest(std) and std >= 0
+    message = "mean and std must be finite in {dtype} and std not negative, got {{0}} and {{1}}"
+    moments = {"mean": mean, "std": std}
+    inputs, verdicts = _parameters(moments, dtype, shape, None if plain else _is_normal, message)
+    draws = build_on(device, shape, _randn, as_key_argument(key), *inputs, shape, dtype)
+    return poisoned(draws, *verdicts)
 
 
 def bernoulli(
@@ -137,11 +139,11 @@ def bernoulli(
     """
     dtype = default_dtype(BOOL) if dtype is None else as_dtype(dtype)
     shape = as_shape(shape, "shape")
-    p, p_fits = _parameter(p, default_dtype(FLOAT), shape, "p")
-    valid = require(_is_probability, [p], ValueError, "p must be from 0 to 1, got {0}")
-    return poisoned(
-        build_on(device, shape, _bernoulli, as_key(key), p, shape, dtype), p_fits, valid
-    )
+    test = None if _is_modest(p) and 0 <= p <= 1 else _is_probability
+    message = "p must be from 0 to 1, got {{0}}"
+    inputs, verdicts = _parameters({"p": p}, default_dtype(FLOAT), shape, test, message)
+    draws = build_on(device, shape, _bernoulli, as_key_argument(key), *inputs, shape, dtype)
+    return poisoned(draws, *verdicts)
 
 
 def _float_dtype(dtype: DTypeLike) -> np.dtype:
@@ -151,12 +153,26 @@ def _float_dtype(dtype: DTypeLike) -> np.dtype:
     return dtype
 
 
-def _parameter(value: Any, dtype: np.dtype, shape: Shape, name: str) -> tuple[Data, Any]:
-    working = working_dtype(dtype)
-    value, verdict = storable(value, working, name)
-    if value.ndim:
-        require_broadcasts_to(value.shape, shape, name)
-    return convert(value, working), verdict
+def _is_modest(value: Any) -> bool:
+    """True for a Python number that every float dtype holds, which needs no further check."""
+    return type(value) in (int, float) and -256 <= value <= 256
+
+
+def _parameters(
+    given: dict[str, Any], dtype: np.dtype, shape: Shape, test: Any, message: str
+) -> tuple[list[Data], list[Verdict]]:
+    """Bring a distribution's parameters to the working dtype, and check them with ``test``."""
+    working, inputs, verdicts = working_dtype(dtype), [], []
+    for name, value in given.items():
+        converted, verdict = storable(value, working, name)
+        if test is not None:
+            require_broadcasts_to(converted.shape, shape, name)
+            converted = convert(converted, working)
+        inputs.append(converted)
+        verdicts.append(verdict)
+    if test is not None:
+        verdicts.append(require(test, inputs, ValueError, message.format(dtype=dtype), dtype))
+    return inputs, verdicts
 
 
 def _is_finite(values: Any, dtype: np.dtype) -> Any:
@@ -175,8 +191,21 @@ def _is_normal(mean: Any, std: Any, dtype: np.dtype) -> Any:
     return _is_finite(mean, dtype) & _is_finite(std, dtype) & (std >= 0)
 
 
-def _is_probability(p: Any) -> Any:
+def _is_probability(p: Any, _dtype: np.dtype) -> Any:
     return (p >= 0) & (p <= 1)
+
+
+def _draw(tuned: Any, general: Any, key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
+    key = as_key(key)
+    require_allocatable(shape, dtype)
+    unrolled = has_unrolled_draws(key, shape, dtype)
+    return on_cpu(
+        unrolled, lambda key: tuned(key, shape), lambda key: general(key, shape, dtype), key
+    )
+
+
+_uniform = functools.partial(_draw, unrolled_uniform, jax.random.uniform)
+_normal = functools.partial(_draw, unrolled_normal, jax.random.normal)
 
 
 def _next_toward(values: jax.Array, sign: int) -> jax.Array:
@@ -190,7 +219,7 @@ def _next_toward(values: jax.Array, sign: int) -> jax.Array:
 def _rand(key: jax.Array, low: jax.Array, high: jax.Array, shape: Shape, dtype: np.dtype) -> Any:
     start, end = (spread(bound, low.dtype, shape) for bound in (low, high))
     # Halved, so that the width of the widest interval does not overflow.
-    halves = start / 2 + jax.random.uniform(key, shape, low.dtype) * (end / 2 - start / 2)
+    halves = start / 2 + _uniform(key, shape, low.dtype) * (end / 2 - start / 2)
     draws = convert(halves * 2, dtype)
     low, high = lax.stop_gradient((low, high))
     first = convert(low, dtype)
@@ -202,9 +231,9 @@ def _rand(key: jax.Array, low: jax.Array, high: jax.Array, shape: Shape, dtype: 
 @kernel("shape", "dtype")
 def _randn(key: jax.Array, mean: jax.Array, std: jax.Array, shape: Shape, dtype: np.dtype) -> Any:
     mean, std = (spread(parameter, mean.dtype, shape) for parameter in (mean, std))
-    return convert(mean + std * jax.random.normal(key, shape, mean.dtype), dtype)
+    return convert(mean + std * _normal(key, shape, mean.dtype), dtype)
 
 
 @kernel("shape", "dtype")
 def _bernoulli(key: jax.Array, p: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
-    return (jax.random.uniform(key, shape, p.dtype) < jnp.broadcast_to(p, shape)).astype(dtype)
+    return (_uniform(key, shape, p.dtype) < jnp.broadcast_to(p, shape)).astype(dtype)

@@ -20,7 +20,7 @@ from jtensor._arguments.dtypes import (
     working_dtype,
 )
 from jtensor._arguments.options import as_flag
-from jtensor._arguments.shapes import as_axes, as_axis, index_dtype
+from jtensor._arguments.shapes import MAX_RANK, as_axes, as_axis, index_dtype
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import require
 from jtensor._checking.storing import storable_scalar
@@ -29,6 +29,7 @@ from jtensor._ops.masks import full_size
 from jtensor._ops.numerics import masked, true_divide
 
 Axes = tuple[int, ...]
+_ALL_AXES = [tuple(range(rank)) for rank in range(MAX_RANK + 1)]
 
 
 def sum(
@@ -117,7 +118,7 @@ def var(
     """
     arguments = reduction_arguments(x, axis, keepdims, where)
     amount, fits = storable_scalar(correction, FLOAT32, "correction")
-    if type(correction) is int and correction >= 0:
+    if type(correction) in (int, float) and correction >= 0:
         return _var(*arguments, amount)
     valid = require(_is_count, [amount], ValueError, "correction must be 0 or more, got {0}")
     return poisoned(_var(*arguments, amount), fits, valid)
@@ -150,7 +151,10 @@ def reduction_arguments(
     x: ArrayLike, axis: Any, keepdims: bool, where: ArrayLike | None
 ) -> tuple[Data, Data | None, Axes, bool]:
     x = as_array(x, "x")
-    axes = tuple(range(x.ndim)) if axis is None else as_axes(axis, x.ndim)
+    if type(axis) is int:
+        axes: Axes = (as_axis(axis, x.ndim),)
+    else:
+        axes = _ALL_AXES[x.ndim] if axis is None else as_axes(axis, x.ndim)
     mask = None if where is None else as_mask(where, "where")
     return x, mask, axes, keepdims is not False and as_flag(keepdims, "keepdims")
 

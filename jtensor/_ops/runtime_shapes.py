@@ -43,7 +43,7 @@ def fill(dims: Any, value: Any, dtype: DTypeLike = None, device: DeviceLike = No
         Array([[9, 9, 9],
                [9, 9, 9]], dtype=int32)
     """
-    if isinstance(dims, int) or getattr(dims, "ndim", 1) != 1:
+    if type(dims) not in (tuple, list) and (type(dims) is int or getattr(dims, "ndim", 1) != 1):
         raise error(ArgumentTypeError, f"dims must be a 1-D list or array, got {show(dims)}")
     shape = as_shape(dims, "dims")
     dtype = value_dtype(value, "value") if dtype is None else as_dtype(dtype)

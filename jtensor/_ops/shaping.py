@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import ArrayLike, Data, as_array
+from jtensor._arguments.arrays import ArrayLike, as_array
 from jtensor._arguments.casts import Cast, convert
 from jtensor._arguments.dtypes import promote
 from jtensor._arguments.errors import error, wrong_type
@@ -27,6 +27,7 @@ from jtensor._arguments.shapes import (
 from jtensor._checking.poison import poisoned_write
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, Spec, kernel, like_operands, spec_of
+from jtensor._ops.cpu_forms import is_large_and_whole, join_two, on_cpu
 from jtensor._ops.numerics import spread
 
 
@@ -178,13 +179,15 @@ def tile(x: ArrayLike, times: Any, axis: Any) -> jax.Array:
 
 
 def _join(join: Kernel, arrays: Sequence[ArrayLike], axis: Any, new_axes: int) -> jax.Array:
-    if not isinstance(arrays, list | tuple):
+    if not isinstance(arrays, (list, tuple)):
         raise wrong_type("arrays", "a list or tuple of arrays", arrays)
     if not arrays:
         raise error(ValueError, "arrays must hold at least one array, got none")
-    parts: list[Data] = [as_array(array, "each of arrays") for array in arrays]
+    parts, dtypes = [], set()
+    for array in arrays:
+        parts.append(part := as_array(array, "each of arrays"))
+        dtypes.add(part.dtype)
     axis = as_axis(axis, parts[0].ndim + new_axes)
-    dtypes = {part.dtype for part in parts}
     if len(dtypes) == 1:
         return join(parts, axis, dtypes.pop())
     dtype = promote(dtypes, "arrays")
@@ -234,7 +237,9 @@ def _cat(parts: list[jax.Array], axis: int, dtype: np.dtype) -> jax.Array:
                 f"arrays[{i}] must have the shape of arrays[0], {first}, except on axis {axis}"
             )
             raise error(ValueError, f"{message}, got {part.shape}")
-    return jnp.concatenate([convert(part, dtype) for part in parts], axis)
+    parts = [convert(part, dtype) for part in parts]
+    worthwhile = axis == 0 and len(parts) == 2 and is_large_and_whole(*parts)
+    return on_cpu(worthwhile, join_two, lambda *parts: jnp.concatenate(parts, axis), *parts)
 
 
 def _stack_layout(parts: list[jax.Array], axis: int, _dtype: np.dtype) -> list[Spec]:

@@ -12,6 +12,7 @@ from jtensor._arguments.casts import saturate
 from jtensor._arguments.errors import error
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.shapes import (
+    Shape,
     Size,
     as_axis,
     as_size,
@@ -20,11 +21,11 @@ from jtensor._arguments.shapes import (
     is_symbolic,
     require_broadcasts_to,
 )
-from jtensor._arguments.windows import Window, as_window
+from jtensor._arguments.windows import Window, as_window, selected_shape
 from jtensor._checking.indices import as_positions, require_below
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.storing import movable
-from jtensor._kernels import kernel, spec_of
+from jtensor._kernels import kernel, like_first
 from jtensor._ops.numerics import spread
 
 # Each piece is an output of the compiled program, and far more would compile for hours.
@@ -143,42 +144,34 @@ def chunk(x: ArrayLike, chunks: Any, axis: Any = 0) -> list[jax.Array]:
     return _chunk(x, as_size(chunks, "chunks", 1), as_axis(axis, x.ndim))
 
 
-def _corner(x: jax.Array, starts: jax.Array | None, window: Window) -> list[Any]:
+def _corner(x: jax.Array, starts: jax.Array, spans: Shape) -> list[Any]:
     """Whole axes start at a constant 0, which lets them stay sharded."""
-    zero = np.zeros((), np.int32 if starts is None else starts.dtype)
-    return [
-        zero if starts is None or span == size else starts[axis]
-        for axis, (size, span) in enumerate(zip(x.shape, window.spans, strict=True))
-    ]
+    zero = np.zeros((), starts.dtype)
+    return [zero if span == x.shape[axis] else starts[axis] for axis, span in enumerate(spans)]
 
 
-def _strides(window: Window) -> tuple[builtins.slice, ...]:
-    return tuple(builtins.slice(None, None, step) for step in window.steps)
+def _strides(steps: tuple[int, ...]) -> tuple[builtins.slice, ...]:
+    return tuple(builtins.slice(None, None, step) for step in steps)
 
 
-def _like_x(x: jax.Array, *_: Any) -> list[tuple[Any, ...]]:
-    return [spec_of(x)]
+@kernel("window", layout=like_first)
+def _slice(x: jax.Array, starts: jax.Array, window: Window) -> jax.Array:
+    spans, steps = window
+    part = lax.dynamic_slice(x, _corner(x, starts, spans), spans, allow_negative_indices=False)
+    return part[_strides(steps)] if steps else part
 
 
-@kernel("window", layout=_like_x)
-def _slice(x: jax.Array, starts: jax.Array | None, window: Window) -> jax.Array:
-    corner = _corner(x, starts, window)
-    part = lax.dynamic_slice(x, corner, window.spans, allow_negative_indices=False)
-    return part[_strides(window)] if window.steps else part
-
-
-@kernel("window", layout=_like_x)
-def _slice_assign(
-    x: jax.Array, values: jax.Array, starts: jax.Array | None, window: Window
-) -> jax.Array:
-    require_broadcasts_to(values.shape, window.shape, "values")
-    values, corner = spread(values, x.dtype, window.shape), _corner(x, starts, window)
-    if window.steps:
-        values = lax.dynamic_slice(x, corner, window.spans).at[_strides(window)].set(values)
+@kernel("window", layout=like_first)
+def _slice_assign(x: jax.Array, values: jax.Array, starts: jax.Array, window: Window) -> jax.Array:
+    (spans, steps), shape = window, selected_shape(window)
+    require_broadcasts_to(values.shape, shape, "values")
+    values, corner = spread(values, x.dtype, shape), _corner(x, starts, spans)
+    if steps:
+        values = lax.dynamic_slice(x, corner, spans).at[_strides(steps)].set(values)
     return lax.dynamic_update_slice(x, values, corner, allow_negative_indices=False)
 
 
-@kernel("length", "axis", layout=_like_x)
+@kernel("length", "axis", layout=like_first)
 def _narrow(x: jax.Array, start: jax.Array, length: Size, axis: int) -> jax.Array:
     start = saturate(start, index_dtype(x.shape[axis]))
     return lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jtensor._arguments.arrays import Data, as_operand
+from jtensor._arguments.arrays import CONCRETE_TYPES, Data, as_operand
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import (
+    ALWAYS_AVAILABLE,
     BOOL,
     FLOAT,
     KIND,
@@ -278,6 +279,8 @@ def erf(x: Any) -> jax.Array:
 
 
 def _operand(x: Any, lowest_kind: int = FLOAT) -> Data:
+    if type(x) in CONCRETE_TYPES and x.dtype in ALWAYS_AVAILABLE:
+        return x
     x = as_operand(x, "x")
     kind = NUMBER_TYPES.get(type(x))
     return x if kind is None else storable(x, default_dtype(max(kind, lowest_kind)), "x")[0]

@@ -1,0 +1,67 @@
+"""How everything here is measured: in turns, shuffled, with a pause before each."""
+
+import random
+import re
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+# Long enough for the previous library's worker threads to stop spinning.
+PAUSE = 0.03
+TURN = 0.01
+
+
+def finished(result: Any) -> Any:
+    """Wait for a JAX result. Other libraries' CPU results are ready when they return."""
+    if hasattr(result, "block_until_ready"):
+        return result.block_until_ready()
+    if getattr(result, "is_cuda", False):
+        import torch
+
+        torch.cuda.synchronize()
+    return jax.block_until_ready(result) if isinstance(result, tuple | list) else result
+
+
+def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        finished(call())
+    return (time.perf_counter() - start) / repeats
+
+
+def race(contenders: dict[str, Callable[[], Any]], rounds: int = 21) -> dict[str, float]:
+    """Seconds a call for each contender: the lower quartile of its turns, as noise only adds."""
+    repeats = {}
+    for name, call in contenders.items():
+        finished(call())
+        repeats[name] = max(1, min(round(TURN / seconds(call)), 2000))
+    turns: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name in random.sample(list(contenders), len(contenders)):
+            time.sleep(PAUSE)
+            turns[name].append(seconds(contenders[name], repeats[name]))
+    return {
+        name: statistics.quantiles(times, method="inclusive")[0] for name, times in turns.items()
+    }
+
+
+def peak_bytes(call: Callable[[], Any]) -> int | None:
+    """How far one call raises the process's resident memory. Only Linux can reset the peak."""
+    reset = Path("/proc/self/clear_refs")
+    if not reset.exists():
+        return None
+
+    def resident(field: str) -> int:
+        return 1024 * int(
+            re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0]
+        )
+
+    time.sleep(5 * PAUSE)
+    reset.write_text("5")
+    before = resident("VmRSS")
+    finished(call())
+    return resident("VmHWM") - before

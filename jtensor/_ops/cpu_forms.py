@@ -1,0 +1,91 @@
+"""Formulations that XLA's CPU backend runs faster than the obvious ones.
+
+Each gives the same values as the general form, and no other backend sees it.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jtensor._arguments.shapes import Shape, is_symbolic
+
+_LARGE = range(2**16, 2**30)
+_THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_THREEFRY_PARITY = np.uint32(0x1BD11BDA)
+
+
+def is_large_and_whole(*arrays: jax.Array) -> bool:
+    """True for arrays worth tuning that are on no mesh, where reshaping could gather them."""
+    return all(
+        not is_symbolic(array.size)
+        and array.size in _LARGE
+        and jax.typeof(array).sharding.mesh.empty
+        for array in arrays
+    )
+
+
+def on_cpu(
+    worthwhile: bool, tuned: Callable[..., Any], general: Callable[..., Any], *operands: Any
+) -> Any:
+    if not worthwhile:
+        return general(*operands)
+    return lax.platform_dependent(*operands, cpu=tuned, default=general)
+
+
+def flat_positions_along(shape: Shape, indices: jax.Array, axis: int) -> jax.Array:
+    """Row-major positions for indices along an axis: a 1-D scatter does less arithmetic."""
+    positions = jnp.zeros_like(indices)
+    for other, size in enumerate(shape):
+        own = (
+            indices if other == axis else lax.broadcasted_iota(indices.dtype, indices.shape, other)
+        )
+        positions = positions * size + own
+    return jnp.where((indices >= 0) & (indices < shape[axis]), positions, -1)
+
+
+def join_two(first: jax.Array, second: jax.Array) -> jax.Array:
+    """Join on axis 0 in a loop that all threads share; a bare concatenation copies on one."""
+    others = [(0, 0)] * (first.ndim - 1)
+    head, tail = (
+        jnp.pad(first, [(0, len(second)), *others]),
+        jnp.pad(second, [(len(first), 0), *others]),
+    )
+    return jnp.where(lax.broadcasted_iota(np.int32, head.shape, 0) < len(first), head, tail)
+
+
+def has_unrolled_draws(key: jax.Array, shape: Shape, dtype: np.dtype) -> bool:
+    size = math.prod(shape)
+    is_threefry = jax.random.key_impl(key) == "threefry2x32" and jax.threefry_partitionable.value
+    return is_threefry and dtype == np.float32 and not is_symbolic(size) and size < 2**32
+
+
+def unrolled_uniform(key: jax.Array, shape: Shape) -> jax.Array:
+    """``jax.random.uniform``, bit for bit, with Threefry's rounds fused into one pass.
+
+    On CPU JAX keeps the rounds in a loop, which writes the whole state to memory five times.
+    """
+    first, second = jax.random.key_data(key)
+    schedule = (first, second, first ^ second ^ _THREEFRY_PARITY)
+    counter = jnp.zeros(shape, np.uint32)
+    for axis, size in enumerate(shape):
+        counter = counter * np.uint32(size) + lax.broadcasted_iota(np.uint32, shape, axis)
+    left, right = jnp.broadcast_to(first, shape), counter + second
+    for group in range(1, 6):
+        for rotation in _THREEFRY_ROTATIONS[(group - 1) % 2]:
+            left += right
+            right = (right << rotation | right >> 32 - rotation) ^ left
+        left += schedule[group % 3]
+        right += schedule[(group + 1) % 3] + np.uint32(group)
+    return ((left ^ right) >> 9).astype(np.int32).astype(np.float32) * 2.0**-23
+
+
+def unrolled_normal(key: jax.Array, shape: Shape) -> jax.Array:
+    above_minus_one = np.nextafter(np.float32(-1), np.float32(0))
+    return np.float32(math.sqrt(2)) * lax.erf_inv(
+        unrolled_uniform(key, shape) * 2 + above_minus_one
+    )
