@@ -25,7 +25,7 @@ class Operands(NamedTuple):
     indices: Any
     rows: Any
     row_numbers: Any
-    segments: Any
+    transposed: Any
 
 
 def make_operands(shape: tuple[int, int]) -> list[Operands]:
@@ -42,7 +42,7 @@ def make_operands(shape: tuple[int, int]) -> list[Operands]:
         indices=rng.integers(width, size=shape),
         rows=rng.integers(height, size=height),
         row_numbers=np.arange(height)[:, None],
-        segments=np.sort(rng.integers(1, 9, shape), axis=1),
+        transposed=y.T.copy(),
     )
     if jax.default_backend() == "gpu" and torch.cuda.is_available():
         torch.set_default_device("cuda")
@@ -91,7 +91,7 @@ def calls(shape: tuple[int, int]) -> tuple[dict[str, list[Any]], dict[str, list[
         "sum": [lambda o, m=m: m.sum(o.x) for m in (jt, jnp, torch, np)],
         "max": [lambda o, m=m: m.max(o.x) for m in (jt, jnp, torch, np)],
         "argmax, axis 0": [lambda o, m=m: m.argmax(o.x, 0) for m in (jt, jnp, torch, np)],
-        "matmul": [lambda o, f=f: f(o.x, o.y) for f in (jt.matmul, jnp.matmul, torch.matmul, np.matmul)],
+        "matmul": [lambda o, f=f: f(o.x, o.transposed) for f in (jt.matmul, jnp.matmul, torch.matmul, np.matmul)],
         "gather": [lambda o: jt.gather(o.x, o.indices, 1), lambda o: jnp.take_along_axis(o.x, o.indices, 1), lambda o: o.x.gather(1, o.indices), lambda o: np.take_along_axis(o.x, o.indices, 1)],
         "scatter_add": [lambda o: jt.scatter_add(o.x, o.indices, o.y, 1), lambda o: o.x.at[o.row_numbers, o.indices].add(o.y), lambda o: o.x.scatter_add(1, o.indices, o.y), lambda o: numpy_add_at(o.x, (o.row_numbers, o.indices), o.y)],
         "index_select": [lambda o: jt.index_select(o.x, o.rows, 0), lambda o: o.x[o.rows], lambda o: o.x.index_select(0, o.rows), lambda o: o.x[o.rows]],
@@ -100,9 +100,6 @@ def calls(shape: tuple[int, int]) -> tuple[dict[str, list[Any]], dict[str, list[
         "slice_assign": [lambda o: jt.slice_assign(o.x, ranges, o.corner), lambda o: o.x.at[window].set(o.corner), lambda o: assigned(o.x.clone(), window, o.corner), lambda o: assigned(o.x.copy(), window, o.corner)],
         "cat": [lambda o, f=f: f([o.x, o.y]) for f in (jt.cat, jnp.concatenate, torch.cat, np.concatenate)],
     }
-    if height != width:
-        tall = [operands.x.T + 0 for operands in make_operands(shape)]
-        headline["matmul"] = [lambda o, f=f, t=t: f(o.x, t) for f, t in zip((jt.matmul, jnp.matmul, torch.matmul, np.matmul), tall, strict=True)]
     others = {
         "astype, to int32": [lambda o: jt.astype(o.x, "int32"), lambda o: o.x.astype("int32"), lambda o: o.x.int(), lambda o: o.x.astype("int32")],
         "sin": [lambda o, m=m: m.sin(o.x) for m in (jt, jnp, torch, np)],
@@ -125,24 +122,19 @@ def require_same_values(name: str, contenders: dict[str, Callable[[], Any]]) -> 
         np.testing.assert_allclose(ours, other, rtol=1e-5, atol=1e-5 + scale, err_msg=name)
 
 
-def measure(size: str, only: str = "") -> dict[str, Any]:
+def measure(size: str) -> dict[str, Any]:
     operands, (headline, others) = make_operands(SHAPES[size]), calls(SHAPES[size])
-    rows = {}
+    rows, empty_call, x = {}, jax.jit(lambda x: x), jnp.zeros(SHAPES["small"])
     for name, functions in (headline | others).items():
-        if only not in name:
-            continue
         triples = zip(LIBRARIES, functions, operands, strict=True)
         contenders = {library: (lambda f=f, o=o: f(o)) for library, f, o in triples}
         require_same_values(name, contenders)
-        times = race(contenders | {"control": contenders["jtensor"]}, ROUNDS[size])
+        references = {"control": contenders["jtensor"]}
+        if size == "small":
+            references["floor"] = lambda: empty_call(x)
+        times = race(contenders | references, ROUNDS[size])
         rows[name] = {"headline": name in headline, "seconds": times}
         if size == "largest":
             rows[name]["bytes"] = {key: peak_bytes(call) for key, call in contenders.items()}
         print(size, name, {key: f"{value * 1e6:.1f}" for key, value in times.items()}, flush=True)
     return rows
-
-
-def dispatch_floor() -> float:
-    """The seconds that an empty jitted call takes."""
-    empty, x = jax.jit(lambda x: x), jnp.zeros(SHAPES["small"])
-    return race({"floor": lambda: empty(x)})["floor"]

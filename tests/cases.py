@@ -319,7 +319,7 @@ BURN = [
     *[each for n, o in [("add", np.add), ("sub", np.subtract), ("mul", np.multiply), ("div", np.divide), ("powf", np.power)] for each in (
         elementwise(getattr(fo, f"float_{n}"), o, positive, positive),
         elementwise(getattr(fo, f"float_{n}_scalar"), with_scalar(o, 1.5), positive, call=lambda f, x: f(x, 1.5)))],
-    elementwise(fo.float_powi, np.power, signed, integers(-2, 4), dtypes="same", label="promotes"),
+    elementwise(fo.float_powi, np.power, signed, integers(-2, 4)),
     elementwise(fo.float_powi_scalar, lambda x: x**3, call=lambda f, x: f(x, 3)),
     case(fo.float_matmul, np.matmul, signed, fixed(WIDTH, 3)),
     elementwise(fo.float_clamp, lambda x: x.clip(-1, 1), call=lambda f, x: f(x, -1, 1)),

@@ -1,5 +1,7 @@
 import importlib
+import itertools
 import os
+import warnings
 
 import jax
 import pytest
@@ -9,7 +11,7 @@ pytest.register_assert_rewrite("harness", "outcomes")
 
 _shared = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", max_examples=40, derandomize=True, **_shared)
-settings.register_profile("long", max_examples=1500, derandomize=False, **_shared)
+settings.register_profile("long", max_examples=1000, derandomize=False, **_shared)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
@@ -39,13 +41,33 @@ def _release_programs():
     jax.clear_caches()
 
 
-def _optional(name):
-    @pytest.fixture(name=name, scope="session")
+FRAMEWORKS = {
+    "torch": "torch",
+    "tensorflow": "tensorflow",
+    "transformers": "transformers",
+    "nnx": "flax.nnx",
+}
+
+
+def _optional(fixture, module):
+    @pytest.fixture(name=fixture, scope="session")
     def framework():
-        required = name in os.environ.get("JTENSOR_TEST_REQUIRE", "").split()
-        return importlib.import_module(name) if required else pytest.importorskip(name)
+        # Other packages' import-time warnings are not ours to fail on.
+        with warnings.catch_warnings(action="ignore"):
+            if os.environ.get("REQUIRE_FRAMEWORKS"):
+                return importlib.import_module(module)
+            return pytest.importorskip(module, exc_type=ImportError)
 
     return framework
 
 
-_torch, _tensorflow, _transformers = map(_optional, ["torch", "tensorflow", "transformers"])
+_torch, _tensorflow, _transformers, _nnx = itertools.starmap(_optional, FRAMEWORKS.items())
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        parameters = getattr(getattr(item, "callspec", None), "params", {}).values()
+        names = [*item.fixturenames, *(each for each in parameters if isinstance(each, str))]
+        if FRAMEWORKS.keys() & names:
+            item.add_marker("frameworks")

@@ -17,19 +17,16 @@ DTYPES = {
 }
 
 
-def each_case(cases):
-    return pytest.mark.parametrize("case", cases, ids=lambda case: case.id)
+def each_case(cases, burn_is_slow=False):
+    """float_ops only forwards its arguments, so its costlier checks can wait for the full suite."""
+    slow = [pytest.mark.slow] * burn_is_slow
+    marked = [pytest.param(c, id=c.id, marks=slow * c.name.startswith("float_")) for c in cases]
+    return pytest.mark.parametrize("case", marked)
 
 
 def dtypes_of(case):
     names = [name for kind in case.kinds for name in DTYPES[kind]]
     return names + ["float64"] * jax.enable_x64.value
-
-
-def promotion_for(case):
-    """The suite runs under strict promotion, except for calls that mix dtypes on purpose."""
-    mixes = case.label == "promotes"
-    return jax.numpy_dtype_promotion("standard") if mixes else contextlib.nullcontext()
 
 
 def make_inputs(case, dtype="float32", shape=SHAPE, seed=0):

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cases import CASES, CORE, ROWS, WIDTH
-from harness import assert_matches, each_case, expected, make_inputs, promotion_for
+from harness import assert_matches, each_case, expected, make_inputs
 from jax import export
 
 import jtensor as jt
@@ -22,11 +22,10 @@ def symbolic(text, dtype="float32", **options):
     return jax.ShapeDtypeStruct(export.symbolic_shape(text, **options), jnp.dtype(dtype))
 
 
-@each_case(CASES)
+@each_case(CASES, burn_is_slow=True)
 def test_survives_serialisation(case):
     inputs = make_inputs(case)
-    with promotion_for(case):
-        restored = round_trip(case.call, *inputs)
+    restored = round_trip(case.call, *inputs)
     assert_matches(case, restored.call(*inputs), expected(case, inputs))
 
 

@@ -17,18 +17,10 @@ from harness import (
     expected,
     is_inexact,
     make_inputs,
-    promotion_for,
     widen,
 )
 
 import jtensor as jt
-
-
-@pytest.fixture(autouse=True)
-def _promotion(request, _strict_jax):
-    case = getattr(request.node, "callspec", None)
-    with promotion_for(case.params["case"] if case else CORE[0]):
-        yield
 
 
 def test_every_public_function_is_covered():
@@ -90,12 +82,11 @@ def test_new_values_compile_nothing(case):
 
 
 def _differentiable(case):
-    return any(map(is_inexact, make_inputs(case))) and case.dtypes.split()[0] not in (
-        *("bool", "index", "int8"),
-    )
+    gives_floats = case.dtypes.split()[0] not in ("bool", "index", "int8")
+    return gives_floats and any(map(is_inexact, make_inputs(case)))
 
 
-@each_case([case for case in CASES if _differentiable(case)])
+@each_case([case for case in CASES if _differentiable(case)], burn_is_slow=True)
 def test_derivatives_against_differences_of_the_oracle(case):
     dtypes = [d for d in dtypes_of(case) if jnp.issubdtype(jnp.dtype(d), jnp.floating)]
     problems = {dtype: _derivative_problem(case, dtype) for dtype in dtypes}

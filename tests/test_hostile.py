@@ -10,7 +10,9 @@ import pytest
 import jtensor as jt
 
 
-@pytest.mark.parametrize("module", ["jtensor", "float_ops", "interop"])
+@pytest.mark.parametrize(
+    "module", ["jtensor", "interop", pytest.param("float_ops", marks=pytest.mark.slow)]
+)
 def test_hostile_arguments(module):
     command = [sys.executable, "-Werror", Path(__file__).with_name("hostile.py"), module]
     run = subprocess.run(command, capture_output=True, text=True, timeout=300)

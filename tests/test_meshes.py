@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from cases import CASES, CORE, ROWS, SHAPE, WIDTH
-from harness import as_tuple, assert_matches, each_case, expected, make_inputs, promotion_for, widen
+from harness import as_tuple, assert_matches, each_case, expected, make_inputs, widen
 from jax import P
 from jax.sharding import AxisType, NamedSharding
 from meshes import each_axis_type, make_mesh
@@ -19,14 +19,13 @@ def shard(inputs, mesh, spec_of=row_spec):
 
 
 @each_axis_type
-@each_case(CASES)
+@each_case(CASES, burn_is_slow=True)
 def test_sharded_rows(case, axis_type):
     mesh, inputs = make_mesh(axis_type), make_inputs(case)
     sharded = shard(inputs, mesh)
-    with promotion_for(case):
-        eager = case.call(*sharded)
-        with jax.set_mesh(mesh):
-            program = jax.jit(case.call).lower(*sharded).compile()
+    eager = case.call(*sharded)
+    with jax.set_mesh(mesh):
+        program = jax.jit(case.call).lower(*sharded).compile()
     for results in (eager, program(*sharded)):
         assert_matches(case, results, expected(case, inputs))
         for result in as_tuple(results) * case.rowwise:
@@ -54,8 +53,7 @@ def test_inside_shard_map(case):
     mapped = jax.shard_map(
         case.call, mesh=mesh, in_specs=tuple(map(row_spec, inputs)), out_specs=P("d")
     )
-    with promotion_for(case):
-        assert_matches(case, jax.jit(mapped)(*shard(inputs, mesh)), expected(case, inputs))
+    assert_matches(case, jax.jit(mapped)(*shard(inputs, mesh)), expected(case, inputs))
 
 
 @pytest.mark.parametrize("manual", [False, True], ids=["explicit", "shard_map"])

@@ -24,9 +24,7 @@ def test_optax_update():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:flax")
-def test_flax_nnx_module():
-    from flax import nnx
-
+def test_flax_nnx_module(nnx):
     class Lookup(nnx.Module):
         def __init__(self):
             self.table = nnx.Param(jt.ones((3, 2)))

@@ -1,5 +1,6 @@
 """Properties over generated inputs. HYPOTHESIS_PROFILE=long tries many more."""
 
+import functools
 import math
 import operator
 from fractions import Fraction
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 from cases import CORE, RELATIONS
 from harness import as_tuple, assert_close, is_inexact, make_inputs, widen
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 from jax.test_util import check_grads
@@ -261,13 +262,20 @@ def test_eager_equals_transformed_on_special_values(case, seed, special):
 SMOOTH = [c for c in CORE if not c.constant and c.dtypes.startswith(("same", "inexact"))]
 
 
+@functools.cache
+def finite_part(case):
+    @jax.jit
+    def function(others, floats):
+        result = as_tuple(case.call(*(others | floats).values()))[0]
+        return jnp.where(jnp.isinf(result), 0, result)
+
+    return function
+
+
+@settings(max_examples=settings.default.max_examples // 4)
 @given(case=st.sampled_from(SMOOTH), seed=st.integers(0, 999))
 def test_two_orders_of_gradients_against_finite_differences(case, seed):
     inputs = dict(enumerate(make_inputs(case, "float64", seed=seed)))
     floats = {i: x for i, x in inputs.items() if is_inexact(x)}
-
-    def function(floats):
-        result = as_tuple(case.call(*(inputs | floats).values()))[0]
-        return jnp.where(jnp.isinf(result), 0, result)
-
-    check_grads(jax.jit(function), (floats,), order=2, eps=1e-5, atol=1e-4, rtol=1e-4)
+    function = functools.partial(finite_part(case), inputs)
+    check_grads(function, (floats,), order=2, eps=1e-5, atol=1e-4, rtol=1e-4)

@@ -98,22 +98,23 @@ def host_cast(array: np.ndarray, dtype: np.dtype, name: str, cast: Cast = Cast.R
     """
     if array.dtype == dtype:
         return array.copy()
+    if KIND.get(array.dtype) == KIND[dtype] == INTEGER and _within(array, *INTEGER_RANGE[dtype]):
+        return array.astype(dtype)
     with np.errstate(all="ignore"):
         if array.dtype == object:
             numbers = [_cast_number(number, dtype, name, cast) for number in array.flat]
             return np.array(numbers, dtype).reshape(array.shape)
-        if not _surely_fits(array, dtype, cast):
+        if not always_fits(array.dtype, dtype, cast):
             held = fits(array, dtype, cast)
             if not held.all():
                 raise _misfit(array.flat[held.argmin()], dtype, name, cast)
         return np.asarray(convert(array, dtype))
 
 
-def _surely_fits(array: np.ndarray, dtype: np.dtype, cast: Cast) -> bool:
-    if KIND[array.dtype] == KIND[dtype] == INTEGER and array.size:
-        low, high = INTEGER_RANGE[dtype]
-        return low <= int(array.min()) and int(array.max()) <= high
-    return always_fits(array.dtype, dtype, cast)
+def _within(integers: np.ndarray, low: int, high: int) -> bool:
+    if integers.size <= 1:
+        return all(low <= each <= high for each in integers.ravel().tolist())
+    return low <= int(integers.min()) and int(integers.max()) <= high
 
 
 def _cast_number(number: Any, dtype: np.dtype, name: str, cast: Cast) -> np.ndarray:

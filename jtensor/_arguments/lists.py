@@ -5,15 +5,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jtensor._arguments.arrays import CONCRETE_TYPES, Tracer, as_number_or_source
 from jtensor._arguments.casts import convert
-from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER, KIND, available, promote
+from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER, KIND
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.host import host_cast, host_dtype
-from jtensor._arguments.scalars import NUMBER_TYPES
+from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype
 from jtensor._arguments.shapes import MAX_RANK
 
 _INT32 = np.dtype("int32")
@@ -39,7 +40,7 @@ def as_data(value: Any, name: str, depth: int = 0) -> Any:
     types = set(map(type, items))
     if types <= NUMBER_TYPES.keys():
         return _numbers(items, types).reshape(shape)
-    stacked = _stack([as_data(item, name, depth + len(shape)) for item in items], name)
+    stacked = _stack(items, name, depth + len(shape))
     return stacked.reshape(*shape, *stacked.shape[1:])
 
 
@@ -85,12 +86,13 @@ def _numbers(numbers: Sequence[Any], types: set[type]) -> np.ndarray:
     return array
 
 
-def _stack(parts: list[Any], name: str) -> Any:
+def _stack(items: Sequence[Any], name: str, depth: int) -> Any:
+    parts = [as_data(item, name, depth) for item in items]
     for part in parts:
         if part.shape != parts[0].shape:
             raise _ragged(name, f"items of shapes {parts[0].shape} and {part.shape}")
     if any(isinstance(part, Tracer) for part in parts):
-        return _stack_traced(parts, name)
+        return _stack_traced(items, parts, name)
     dtypes = {part.dtype for part in parts}
     if len(dtypes) == 1:
         return np.array([np.asarray(part) for part in parts])
@@ -99,10 +101,17 @@ def _stack(parts: list[Any], name: str) -> Any:
     return as_data([part.tolist() for part in parts], name)
 
 
-def _stack_traced(parts: list[Any], name: str) -> Any:
-    on_host = [isinstance(part, np.ndarray) for part in parts]
-    pairs = list(zip(parts, on_host, strict=True))
-    dtype = promote((host_dtype(p) if host else available(p.dtype) for p, host in pairs), name)
+def _stack_traced(items: Sequence[Any], parts: list[Any], name: str) -> Any:
+    parts = [p if isinstance(p, jax.Array) else host_cast(p, host_dtype(p), name) for p in parts]
+    # Python numbers take the arrays' dtype; a traced integer keeps its own, and so cannot wrap.
+    operands = [
+        item if type(item) in NUMBER_TYPES else jax.ShapeDtypeStruct((), part.dtype)
+        for item, part in zip(items, parts, strict=True)
+    ]
+    dtype = arithmetic_dtype(operands, name)
     return jnp.stack(
-        [host_cast(p, dtype, name) if host else convert(p, dtype) for p, host in pairs]
+        [
+            convert(p, dtype) if isinstance(p, jax.Array) else host_cast(p, dtype, name)
+            for p in parts
+        ]
     )

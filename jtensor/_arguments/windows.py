@@ -29,7 +29,8 @@ def as_window(ranges: Any, shape: Shape) -> tuple[Data, Window]:
     if len(ranges) > len(shape):
         message = f"ranges must have at most one entry for each axis of shape {shape}"
         raise error(ValueError, f"{message}, got {len(ranges)}")
-    starts, spans, steps, small = [], list(shape), [], True
+    starts, spans, small = [], list(shape), True
+    steps: list[int] = []
     for axis, entry in enumerate(ranges):
         size = shape[axis]
         start, stop = entry if type(entry) is tuple and len(entry) == 2 else (None, None)

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from jtensor._arguments.dtypes import DTypeLike, as_dtype
 from jtensor._arguments.errors import error, show
@@ -238,13 +238,18 @@ def _fill_columns(
 
 
 def _transfer(data: dict[Any, np.ndarray], segments: np.ndarray, device: DeviceLike) -> Batch:
-    def put(array: np.ndarray) -> jax.Array:
-        target = device
-        if isinstance(device, NamedSharding) and len(device.spec) <= highest_rank:
-            # A spec that shards feature axes applies to each array as far as its axes go.
-            target = device.update(spec=PartitionSpec(*device.spec[: array.ndim]))
-        return place(array, None if target is None else as_sharding(target, array.shape))
+    arrays: list[Any] = [*data.values(), segments]
+    if device is None:
+        arrays = jax.device_put(arrays)
+    else:
+        as_sharding(device, max((array.shape for array in arrays), key=len))
+        arrays = [place(array, _sharding_for(array, device)) for array in arrays]
+    placed = dict(zip(data, arrays, strict=False))
+    return Batch(placed.get(NO_KEY, placed), arrays[-1])
 
-    highest_rank = max(array.ndim for array in data.values())
-    placed = {key: put(data.pop(key)) for key in list(data)}
-    return Batch(placed.get(NO_KEY, placed), put(segments))
+
+def _sharding_for(array: np.ndarray, device: DeviceLike) -> Sharding:
+    """A spec that shards feature axes applies to each array as far as its axes go."""
+    if isinstance(device, NamedSharding):
+        device = device.update(spec=PartitionSpec(*device.spec[: array.ndim]))
+    return as_sharding(device, array.shape)

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from jtensor._arguments.casts import Cast
@@ -95,7 +96,9 @@ class Column:
         filled = {i: a for i, a in telling.items() if self.extents[i].all()} or telling
         if dtype is None:
             dtypes = {host_dtype(array) for array in filled.values()}
-            dtype = promote(dtypes, "the sequences") if dtypes else dtype_if_empty
+            # Lists have no dtype of their own, so strict promotion has nothing to protect here.
+            with jax.numpy_dtype_promotion("standard"):
+                dtype = promote(dtypes, "the sequences") if dtypes else dtype_if_empty
         if not filled:
             return np.zeros(0, dtype)
         first = next(iter(filled))

@@ -23,7 +23,7 @@ from jtensor._arguments.dtypes import (
     working_dtype,
 )
 from jtensor._arguments.errors import ArgumentTypeError, error
-from jtensor._arguments.scalars import arithmetic_dtype, is_weak, plain_scalar
+from jtensor._arguments.scalars import arithmetic_dtype, is_weak, kind_of, plain_scalar
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import require
 from jtensor._checking.storing import storable
@@ -148,6 +148,8 @@ def pow(x: Any, y: Any) -> jax.Array:
         Array([ 8, 27], dtype=int32)
     """
     x, y = as_operand(x, "x"), as_operand(y, "y")
+    if kind_of(x) >= FLOAT and kind_of(y) == INTEGER and not is_weak(x) and not is_weak(y):
+        return _pow(x, y, None)  # An integer exponent is no promotion, even to a strict JAX.
     power = _apply(_pow, x, y, _pow_dtype)
     if KIND[power.dtype] != INTEGER:
         return power

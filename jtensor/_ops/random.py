@@ -64,7 +64,8 @@ def rand(
         True
     """
     dtype, shape = _float_dtype(dtype), as_shape(shape, "shape")
-    plain = type(low) is type(high) is float and (low, high) == (0, 1)
+    plain = _is_modest(low) and _is_modest(high) and (low <= 0 <= high or dtype.itemsize >= 4)
+    plain = plain and high - low >= 0.01
     message = "low must be below high and both finite in {dtype}, got {{0}} and {{1}}"
     bounds = {"low": low, "high": high}
     inputs, verdicts = _parameters(bounds, dtype, shape, None if plain else _is_interval, message)

@@ -1,0 +1,43 @@
+# Each target installs what it needs into a virtual environment, which it makes if there is none.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# Passed through the environment, so that a file's name is never read as make or shell syntax.
+override TEXT := $(value TEXT)
+export TEXT
+
+.PHONY: demo test lint bench docs check-site notebooks frameworks
+
+demo: $(VENV)/has-examples
+	$(BIN)/python examples/train_text.py $${TEXT:+-- "$$TEXT"}
+
+test: $(VENV)/has-test
+	$(BIN)/python -m pytest -q -n 2 $(PYTEST_ARGS)
+
+frameworks: $(VENV)/has-frameworks
+
+lint: $(VENV)/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/has-bench
+	PYTHONPATH=examples $(BIN)/python benchmarks/run.py
+
+docs: $(VENV)/has-docs
+	$(BIN)/sphinx-build -M html docs docs/_build -q -W
+	$(BIN)/sphinx-build -M doctest docs docs/_build -q -W
+
+check-site: docs $(VENV)/has-browser
+	$(BIN)/python docs/check_site.py
+
+notebooks: $(VENV)/has-notebooks
+	$(BIN)/jupyter lab notebooks
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,34 @@
+"""The reference and the docstrings cover the public names."""
+
+import inspect
+import re
+from pathlib import Path
+
+import pytest
+
+import jtensor as jt
+
+REFERENCE = Path(__file__).parents[1] / "docs/reference"
+MODULES = [jt, jt.float_ops, jt.interop]
+
+
+def public(module):
+    return [name for name in module.__all__ if not inspect.ismodule(getattr(module, name))]
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_the_reference_has_one_entry_for_each_public_name(module):
+    text = "".join(page.read_text() for page in REFERENCE.glob("*.md"))
+    families = re.findall(rf"```{{family}} {re.escape(module.__name__)}\n(.*?)```", text, re.DOTALL)
+    assert sorted(" ".join(families).split()) == sorted(public(module))
+
+
+@pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
+def test_docstrings_are_complete(module):
+    for name in public(module):
+        function = getattr(module, name)
+        parts = [".. math::", ">>> "]
+        parts += [f"{parameter}: " for parameter in inspect.signature(function).parameters]
+        if inspect.isfunction(function):
+            parts += ["Raises|Errors", "[Gg]radient"]
+        assert [part for part in parts if not re.search(part, function.__doc__)] == [], name
