@@ -8,15 +8,17 @@ from typing import Any
 import jax
 import numpy as np
 from jax import lax
-from jax.sharding import NamedSharding, PartitionSpec, Sharding
+from jax.sharding import NamedSharding, PartitionSpec
 
 from jtensor._arguments.placement import (
     DeviceLike,
     as_sharding,
+    constrain,
     is_explicit,
     mesh_axes,
     place,
     replicated,
+    restricted,
     shard_count,
 )
 from jtensor._arguments.shapes import Shape, require_allocatable
@@ -70,10 +72,11 @@ def kernel(*static: str, layout: Layout = like_operands) -> Callable[[Kernel], K
 
             operands = [None if i in positions else a for i, a in enumerate(arguments)]
             operands = jax.tree.map(_strongly_typed, operands)
-            sharded = [array for array in _arrays_in(operands) if any(spec_of(array))]
-            if not sharded:
+            # Even an operand that looks unsharded may be one row of a sharded vmap axis.
+            meshes = (jax.typeof(array).sharding.mesh for array in _arrays_in(operands))
+            mesh = next((each for each in meshes if each.explicit_axes), None)
+            if mesh is None:
                 return run(operands)
-            mesh = jax.typeof(sharded[0]).sharding.mesh
             return _run_with_auto_axes(run, operands, mesh, lambda: layout(*arguments))
 
         return jax.jit(traced, static_argnums=positions)
@@ -82,7 +85,7 @@ def kernel(*static: str, layout: Layout = like_operands) -> Callable[[Kernel], K
 
 
 def _strongly_typed(array: Any) -> jax.Array:
-    if isinstance(array, jax.Array) and not array.weak_type:
+    if isinstance(array, jax.Array) and not getattr(array, "weak_type", False):
         return array
     return lax.convert_element_type(array, jax.typeof(array).dtype)
 
@@ -134,14 +137,15 @@ def build_on(device: DeviceLike, shape: Shape, creator: Kernel, *arguments: Any)
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def _build(
-    arrays: dict[int, jax.Array], creator: Kernel, static: tuple[Any, ...], sharding: Sharding
+    arrays: dict[int, jax.Array], creator: Kernel, static: tuple[Any, ...], sharding: Any
 ) -> jax.Array:
     def run(arrays: dict[int, jax.Array]) -> jax.Array:
         return creator(*(arrays.get(i, argument) for i, argument in enumerate(static)))
 
     if not is_explicit(sharding):
-        return lax.with_sharding_constraint(run(arrays), sharding)
-    assert isinstance(sharding, NamedSharding)
+        return constrain(run(arrays), sharding)
     mesh = sharding.mesh.abstract_mesh
+    target = restricted(NamedSharding(mesh, sharding.spec), mesh.explicit_axes)
     with jax.sharding.use_abstract_mesh(mesh):
-        return jax.sharding.auto_axes(run, out_sharding=NamedSharding(mesh, sharding.spec))(arrays)
+        built = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=target)(arrays)
+        return constrain(built, sharding)

@@ -210,7 +210,9 @@ def test_shardings_given_to_jit_are_kept():
 
 @each_axis_type
 @pytest.mark.parametrize("in_context", [False, True])
-@pytest.mark.parametrize("shape", ["sharded", "shard_map", "twice", "scan", "grad", "inner scan"])
+@pytest.mark.parametrize(
+    "shape", ["sharded", "shard_map", "twice", "scan", "grad", "inner scan", "vmap"]
+)
 def test_on_a_mesh(axis_type, in_context, shape):
     mesh = make_mesh(axis_type)
 
@@ -223,6 +225,7 @@ def test_on_a_mesh(axis_type, in_context, shape):
     mapped = jax.shard_map(lookup, mesh=mesh, in_specs=(P(), P("d")), out_specs=P("d"))
     function = {
         "sharded": lookup,
+        "vmap": jax.vmap(lookup, (None, 0)),
         "shard_map": jax.jit(mapped),
         "twice": lambda t, i: mapped(t, i * 0) * 0 + mapped(t, i) + lookup(t, i * 0) * 0,
         "scan": lambda t, i: lax.scan(lambda _, t: (None, mapped(t, i)), None, t[None])[1][0],

@@ -9,6 +9,8 @@ from jax import P
 from jax.sharding import AxisType, NamedSharding
 from meshes import each_axis_type, make_mesh
 
+import jtensor as jt
+
 
 def row_spec(x):
     return P("d") if x.shape[:1] == (ROWS,) else P()
@@ -54,6 +56,20 @@ def test_inside_shard_map(case):
         case.call, mesh=mesh, in_specs=tuple(map(row_spec, inputs)), out_specs=P("d")
     )
     assert_matches(case, jax.jit(mapped)(*shard(inputs, mesh)), expected(case, inputs))
+
+
+@each_case([case for case in CORE if case.rowwise])
+def test_vmap_over_sharded_rows(case):
+    mesh, inputs = make_mesh(AxisType.Explicit), make_inputs(case)
+    axes = [0 if row_spec(x) else None for x in inputs]
+
+    def one_row(*arguments):
+        rows = [x if axis is None else x[None] for x, axis in zip(arguments, axes, strict=True)]
+        return jax.tree.map(lambda result: result[0], case.call(*rows))
+
+    with jax.set_mesh(mesh):
+        results = jt.checked(jax.vmap(one_row, axes))(*shard(inputs, mesh))
+    assert_matches(case, results, expected(case, inputs))
 
 
 @pytest.mark.parametrize("manual", [False, True], ids=["explicit", "shard_map"])

@@ -106,6 +106,17 @@ def test_to_device_under_transformations(axis_type):
     assert jt.device_of(move(HOST)) == sharding
 
 
+@pytest.mark.parametrize("name", ["randn", "from_jax"])
+def test_a_mesh_with_both_kinds_of_axis(name):
+    kinds = (AxisType.Auto, AxisType.Explicit)
+    sharding = NamedSharding(
+        jax.make_mesh((2, 2), ("d", "e"), kinds, devices=four_devices()), P("d", "e")
+    )
+    create = (CREATORS | MOVERS)[name]
+    assert_on(create(sharding), sharding)
+    assert_on(jax.jit(lambda: create(sharding))(), sharding)
+
+
 def test_one_device_inside_a_mesh_context():
     with jax.set_mesh(make_mesh(AxisType.Explicit)):
         assert jt.device_of(jt.zeros(3, device="cpu:1")) == jax.devices("cpu")[1]

@@ -95,8 +95,20 @@ def place(array: Data, sharding: Sharding | None) -> jax.Array:
     elif jax.typeof(array).sharding.mesh != sharding.mesh.abstract_mesh:
         # Only onto the mesh: under vmap, device_put would apply the spec to the wrong axes.
         array = jax.device_put(array, replicated(sharding))
-    if not isinstance(array, Tracer):
-        return array
     # Under jit, device_put alone is ignored.
-    constrain = jax.reshard if is_explicit(sharding) else jax.lax.with_sharding_constraint
-    return constrain(array, sharding)
+    return constrain(array, sharding) if isinstance(array, Tracer) else array
+
+
+def constrain(array: jax.Array, sharding: Any) -> jax.Array:
+    """Inside a trace, JAX has one way to set Explicit mesh axes and another for Auto ones."""
+    if not is_explicit(sharding):
+        return jax.lax.with_sharding_constraint(array, sharding)
+    array = jax.reshard(array, restricted(sharding, sharding.mesh.explicit_axes))
+    if not sharding.mesh.auto_axes:
+        return array
+    return jax.lax.with_sharding_constraint(array, restricted(sharding, sharding.mesh.auto_axes))
+
+
+def restricted(sharding: NamedSharding, axes: tuple[Any, ...]) -> NamedSharding:
+    kept = [tuple(axis for axis in mesh_axes(entry) if axis in axes) for entry in sharding.spec]
+    return sharding.update(spec=PartitionSpec(*(entry or None for entry in kept)))

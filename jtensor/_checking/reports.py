@@ -13,8 +13,9 @@ import numpy as np
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
-from jtensor._arguments.casts import widened
+from jtensor._arguments.dtypes import working_dtype
 from jtensor._arguments.errors import called_function, show
+from jtensor._kernels import kernel
 
 # Part of jit's cache key, so the user's own jitted functions are traced again with checks on.
 checks_enabled = jax.make_user_context(False)
@@ -28,18 +29,22 @@ def report(
     passed: jax.Array, culprits: list[jax.Array], kind: type[Exception], message: str
 ) -> jax.Array:
     """Record a check. Returns ``passed``; a result that depends on it keeps the record alive."""
-    culprits = [_whole_words(culprit) for culprit in culprits]
-    description = [kind.__name__, called_function(), message, [c.dtype.name for c in culprits]]
-    words = [(~passed).astype(np.uint32).reshape(1), *map(_as_words, culprits)]
+    dtypes = [_word_dtype(culprit.dtype).name for culprit in culprits]
+    name = NAME_PREFIX + json.dumps([kind.__name__, called_function(), message, dtypes])
+    return checkpoint_name(_record(passed, culprits), name)[0] == 0
+
+
+@kernel()
+def _record(passed: jax.Array, culprits: list[jax.Array]) -> jax.Array:
+    words = [_as_words(each.astype(_word_dtype(each.dtype))) for each in (~passed, *culprits)]
     unused = np.zeros(RECORD_WORDS - sum(each.size for each in words), np.uint32)
     # Concatenation leaves vmap's axes in front, so the words are always on the last axis.
-    record = jnp.concatenate([*words, unused])
-    return checkpoint_name(record, NAME_PREFIX + json.dumps(description))[0] == 0
+    return jnp.concatenate([*words, unused])
 
 
-def _whole_words(scalar: jax.Array) -> jax.Array:
-    scalar = widened(scalar)
-    return scalar.astype(np.int32) if scalar.dtype.itemsize < 4 else scalar
+def _word_dtype(dtype: np.dtype) -> np.dtype:
+    dtype = working_dtype(dtype)
+    return np.dtype("int32") if dtype.itemsize < 4 else dtype
 
 
 def _as_words(scalar: jax.Array) -> jax.Array:
