@@ -1,0 +1,50 @@
+"""Sphinx directives for the reference: a family of functions, and the table of Burn's methods."""
+
+import re
+
+from sphinx.application import Sphinx
+from sphinx.util.docutils import SphinxDirective
+
+from jtensor import float_ops
+
+
+class Family(SphinxDirective):
+    """A summary table and full entries for the listed names of a module."""
+
+    required_arguments = 1
+    has_content = True
+
+    def run(self) -> list:
+        names = " ".join(self.content).split()
+        lines = [f".. currentmodule:: {self.arguments[0]}", ".. autosummary::", "   :nosignatures:", ""]
+        lines += [f"   {name}" for name in names]
+        for name in names:
+            is_class = name[0].isupper()
+            lines += ["", f".. auto{'class' if is_class else 'function'}:: {name}"]
+            lines += ["   :members: mask"] * (name == "Batch")
+        return self.parse_text_to_nodes("\n".join(["```{eval-rst}", *lines, "```"]))
+
+
+class BurnTable(SphinxDirective):
+    """Each of Burn's methods beside the jtensor functions that its docstring defers to."""
+
+    def run(self) -> list:
+        rows = ["| Burn | Behind it |", "| --- | --- |"]
+        for name in float_ops.__all__:
+            if name.startswith("float_"):
+                targets = re.findall(r":func:`(jtensor\.\w+)`", getattr(float_ops, name).__doc__)
+                behind = ", ".join(f"{{func}}`~{target}`" for target in targets) or "its own code"
+                rows.append(f"| {{func}}`~jtensor.float_ops.{name}` | {behind} |")
+        return self.parse_text_to_nodes("\n".join(rows))
+
+
+def format_sections(_app: Sphinx, _kind: str, _name: str, _obj: object, _options: object, lines: list[str]) -> None:
+    """Show a docstring's gradient as a field, beside its parameters and errors."""
+    lines[:] = [":Gradient:" if line == "Gradient:" else line for line in lines]
+
+
+def setup(app: Sphinx) -> dict:
+    app.add_directive("family", Family)
+    app.add_directive("burn-table", BurnTable)
+    app.connect("autodoc-process-docstring", format_sections, priority=600)
+    return {"parallel_read_safe": True}

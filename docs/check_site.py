@@ -1,0 +1,88 @@
+"""Open every page of the built site in headless Chromium, and print what is wrong with it."""
+
+import functools
+import http.server
+import shutil
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from playwright.sync_api import Page, sync_playwright
+
+SITE = Path(__file__).parent / "_build/html"
+READ_PAGE = r"""async () => {
+  await window.MathJax?.startup?.promise;
+  const all = (selector) => [...document.querySelectorAll(selector)];
+  const prose = document.querySelector("article").cloneNode(true);
+  prose.querySelectorAll("pre, code, mjx-container").forEach((node) => node.remove());
+  return {
+    ids: all("[id]").map((node) => node.id),
+    links: all("a[href]").map((node) => node.href),
+    formulas: [
+      ...all(".math").filter((node) => !node.querySelector("mjx-container")),
+      ...all("mjx-merror, mjx-mtext[style*='red']"),
+    ].map((node) => node.textContent).concat(prose.textContent.match(/\\[a-z]{3,}|\$\$/g) ?? []),
+    overflows: document.documentElement.scrollWidth > window.innerWidth,
+  };
+}"""
+
+
+class QuietHandler(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def watch(page: Page, origin: str, problems: list[str]) -> None:
+    def note(text: str) -> None:
+        problems.append(f"{page.url}: {text}")
+
+    def refuse(route) -> None:
+        note(f"remote request {route.request.url}")
+        route.abort()
+
+    page.route(lambda url: not url.startswith(origin), refuse)
+    page.on("console", lambda message: message.type == "error" and note(message.text))
+    page.on("pageerror", lambda error: note(str(error)))
+    page.on("requestfailed", lambda request: note(f"failed request {request.url}"))
+    page.on("response", lambda reply: reply.status >= 400 and note(f"missing {reply.url}"))
+
+
+def page_problems(page: Page, origin: str) -> Iterator[str]:
+    pages = {}
+    for file in sorted(SITE.rglob("*.html")):
+        path = file.relative_to(SITE).as_posix()
+        if not path.startswith("_static/"):
+            page.goto(origin + path, wait_until="networkidle")
+            pages[path] = page.evaluate(READ_PAGE)
+    print(f"opened {len(pages)} pages")
+    for path, found in pages.items():
+        yield from (f"{path}: formula not rendered: {text}" for text in found["formulas"])
+        if found["overflows"]:
+            yield f"{path}: wider than a phone"
+        for link in {link for link in found["links"] if link.startswith(origin)}:
+            parts = urlsplit(link)
+            target, anchor = unquote(parts.path[1:]), unquote(parts.fragment)
+            if not (SITE / target).exists() or (anchor and anchor not in pages[target]["ids"]):
+                yield f"{path}: dead link {link}"
+
+
+def main() -> None:
+    handler = functools.partial(QuietHandler, directory=SITE)
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    origin, problems = f"http://127.0.0.1:{server.server_port}/", []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 390, "height": 800})
+        watch(page, origin, problems)
+        problems.extend(list(page_problems(page, origin)))
+        page.goto(f"{origin}search.html?q=pad_constant_like")
+        page.wait_for_selector("#search-results a[href$='#jtensor.pad_constant_like']")
+        print("\n".join(problems) or "no problems")
+        sys.exit(bool(problems))
+
+
+if __name__ == "__main__":
+    main()
