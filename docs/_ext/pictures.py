@@ -9,16 +9,28 @@ import numpy as np
 from IPython.display import HTML
 from matplotlib.colors import ListedColormap
 
-PALETTE = ListedColormap(["#f1f3f5", *plt.get_cmap("Set3").colors[:8], *plt.get_cmap("Set3").colors[9:]])
+PALETTE = ListedColormap(
+    ["#f1f3f5", *plt.get_cmap("Set3").colors[:8], *plt.get_cmap("Set3").colors[9:]]
+)
 
 
 def grids(panels: dict[str, tuple[Any, Any]], cell: float = 0.4) -> None:
     """Draw 2-D arrays side by side. A panel is its labels, or None, and its colour numbers."""
     heights, widths = zip(*(np.shape(colours) for _, colours in panels.values()), strict=True)
     size = (cell * sum(widths) + 0.4 * len(panels), cell * max(heights) + 0.5)
-    _, row = plt.subplots(1, len(panels), figsize=size, width_ratios=widths, squeeze=False, dpi=110, layout="constrained")
+    _, row = plt.subplots(
+        1,
+        len(panels),
+        figsize=size,
+        width_ratios=widths,
+        squeeze=False,
+        dpi=110,
+        layout="constrained",
+    )
     for axes, (title, (labels, colours)) in zip(row[0], panels.items(), strict=True):
-        axes.pcolormesh(np.asarray(colours, int), cmap=PALETTE, vmin=0, vmax=PALETTE.N, edgecolors="white")
+        axes.pcolormesh(
+            np.asarray(colours, int), cmap=PALETTE, vmin=0, vmax=PALETTE.N, edgecolors="white"
+        )
         for (y, x), label in np.ndenumerate([] if labels is None else np.asarray(labels)):
             axes.text(x + 0.5, y + 0.5, f"{label:g}", ha="center", va="center", fontsize=9)
         axes.set(aspect="equal", anchor="N")

@@ -16,7 +16,12 @@ class Family(SphinxDirective):
 
     def run(self) -> list:
         names = " ".join(self.content).split()
-        lines = [f".. currentmodule:: {self.arguments[0]}", ".. autosummary::", "   :nosignatures:", ""]
+        lines = [
+            f".. currentmodule:: {self.arguments[0]}",
+            ".. autosummary::",
+            "   :nosignatures:",
+            "",
+        ]
         lines += [f"   {name}" for name in names]
         for name in names:
             is_class = name[0].isupper()
@@ -38,7 +43,9 @@ class BurnTable(SphinxDirective):
         return self.parse_text_to_nodes("\n".join(rows))
 
 
-def format_sections(_app: Sphinx, _kind: str, _name: str, _obj: object, _options: object, lines: list[str]) -> None:
+def format_sections(
+    _app: Sphinx, _kind: str, _name: str, _obj: object, _options: object, lines: list[str]
+) -> None:
     """Show a docstring's gradient as a field, beside its parameters and errors."""
     lines[:] = [":Gradient:" if line == "Gradient:" else line for line in lines]
 

@@ -64,8 +64,11 @@ def write_along(
         return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
 
     def flat(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
-        positions = flat_positions_along(x.shape, indices, axis).ravel()
-        return write_across(x.ravel(), positions, values.ravel(), 0, scatter).reshape(x.shape)
+        positions = flat_positions_along(x.shape, indices, axis).reshape(-1, 1)
+        # Windows of one element are XLA's own form, which spares a copy of the values.
+        numbers = lax.ScatterDimensionNumbers((1,), (), (0,))
+        updated = scatter(x.ravel(), positions, values.reshape(-1, 1), numbers, mode="drop")
+        return updated.reshape(x.shape)
 
     return on_cpu(is_large_and_whole(x, indices, values), flat, batched, x, indices, values)
 

@@ -181,10 +181,6 @@ def _is_count(correction: Any) -> Any:
     return correction >= 0
 
 
-def _total(values: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
-    return masked(values, mask).sum(axes, keepdims=True)
-
-
 def _count(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
     """How many elements each result stands for, in the real counterpart of ``x``'s dtype."""
     dtype = jnp.finfo(x.dtype).dtype
@@ -200,17 +196,24 @@ def average(total: jax.Array, count: jax.Array) -> jax.Array:
     return true_divide(total, jnp.broadcast_to(count, total.shape))
 
 
+def _mean_of(x: jax.Array, mask: jax.Array | None, axes: Axes, count: jax.Array) -> jax.Array:
+    if mask is not None:
+        # Zeros made from the count order the two passes, so that they share one temporary.
+        x = jnp.where(mask, x, (0 * count).astype(x.dtype))
+    return average(x.sum(axes, keepdims=True), count)
+
+
 @reduction_kernel
 def _sum(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
     dtype = sum_dtype(x.dtype)
-    return convert(_total(convert(x, working_dtype(dtype)), mask, axes), dtype)
+    return convert(masked(convert(x, working_dtype(dtype)), mask).sum(axes, keepdims=True), dtype)
 
 
 @reduction_kernel
 def _mean(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
     dtype = inexact_dtype(x.dtype)
     x = convert(x, working_dtype(dtype))
-    return convert(average(_total(x, mask, axes), _count(x, mask, axes)), dtype)
+    return convert(_mean_of(x, mask, axes, _count(x, mask, axes)), dtype)
 
 
 @reduction_kernel
@@ -218,7 +221,7 @@ def _var(x: jax.Array, mask: jax.Array | None, axes: Axes, correction: jax.Array
     dtype = inexact_dtype(x.dtype)
     x = convert(x, working_dtype(dtype))
     count = _count(x, mask, axes)
-    deviation = masked(x - average(_total(x, mask, axes), count), mask)
+    deviation = masked(x - _mean_of(x, mask, axes, count), mask)
     squares = (deviation * deviation.conj()).real if KIND[dtype] == COMPLEX else deviation**2
     total = squares.sum(axes, keepdims=True)
     freedom = jnp.broadcast_to(count - convert(correction, count.dtype), total.shape)
