@@ -23,7 +23,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 
 bench: $(VENV)/has-bench
-	PYTHONPATH=examples $(BIN)/python benchmarks/run.py
+	PYTHONPATH=examples $(BIN)/python benchmarks/run.py $(BENCH_ARGS)
 
 docs: $(VENV)/has-docs
 	$(BIN)/sphinx-build -M html docs docs/_build -q -W

@@ -1,5 +1,6 @@
 """Run every benchmark, and write results.json and results.md beside this file."""
 
+import argparse
 import json
 import os
 import platform
@@ -27,14 +28,23 @@ def machine() -> str:
     )
 
 
+SECTIONS = {
+    "calls": lambda: {size: eager_calls.measure(size) for size in eager_calls.SHAPES},
+    "steps": compiled_steps.measure,
+    "batches": batching.measure,
+}
+
+
 def main() -> None:
-    results = {
-        "calls": {size: eager_calls.measure(size) for size in eager_calls.SHAPES},
-        "shapes": eager_calls.SHAPES,
-        "steps": compiled_steps.measure(),
-        "batches": batching.measure(),
-        "machine": machine(),
-    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=SECTIONS, help="keep the other sections' results")
+    only = parser.parse_args().only
+    results = {} if only is None else report.load()
+    for name in SECTIONS if only is None else [only]:
+        results[name] = SECTIONS[name]()
+    if results.setdefault("machine", machine()) != machine():
+        parser.error("the other sections were measured on another machine; run without --only")
+    results["shapes"] = eager_calls.SHAPES
     rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
     report.RESULTS.write_text(json.dumps(rounded) + "\n")
     report.main()

@@ -12,7 +12,7 @@ import jax
 
 # Long enough for the previous library's worker threads to stop spinning.
 PAUSE = 0.03
-TURN = 0.01
+TURN = 0.006
 
 
 def finished(result: Any) -> Any:
@@ -38,11 +38,15 @@ def race(contenders: dict[str, Callable[[], Any]], rounds: int = 21) -> dict[str
     repeats = {}
     for name, call in contenders.items():
         finished(call())
-        repeats[name] = max(1, min(round(TURN / seconds(call)), 2000))
+        repeats[name] = 1
+        while min(seconds(call, repeats[name]) for _ in range(2)) * repeats[name] < TURN:
+            repeats[name] *= 2
     turns: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name in random.sample(list(contenders), len(contenders)):
             time.sleep(PAUSE)
+            if repeats[name] > 1:  # The pause leaves caches and threads cold.
+                seconds(contenders[name], repeats[name] // 2)
             turns[name].append(seconds(contenders[name], repeats[name]))
     return {
         name: statistics.quantiles(times, method="inclusive")[0] for name, times in turns.items()

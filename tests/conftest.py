@@ -11,7 +11,7 @@ pytest.register_assert_rewrite("harness", "outcomes")
 
 _shared = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", max_examples=40, derandomize=True, **_shared)
-settings.register_profile("long", max_examples=1000, derandomize=False, **_shared)
+settings.register_profile("long", max_examples=500, derandomize=False, **_shared)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 

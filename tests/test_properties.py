@@ -126,6 +126,23 @@ def test_an_array_is_stored_exactly_or_refused(source, data):
             assert same(move_traced(x, dtype).item(), number if wanted == number else math.nan)
 
 
+@pytest.mark.parametrize("dtype", FLOATS[:3])
+def test_numbers_beside_a_tie_or_the_overflow_threshold(dtype):
+    """Random numbers seldom land where a second rounding, or a threshold, would show."""
+    info = jnp.finfo(dtype)
+    ties = [2**power + 2 ** (power - info.nmant - 1) for power in (25, 30, 45, 62)]
+    threshold = float(info.max) + 2.0 ** (info.maxexp - info.nmant - 2)
+    integers = [sign * (tie + step) for tie in ties for step in (-1, 0, 1) for sign in (1, -1)]
+    edges = [1 + float(info.eps) / 2, threshold]
+    floats = [
+        near for edge in edges for near in (math.nextafter(edge, 0), edge, edge * (1 + 2**-50))
+    ]
+    for number in integers + floats:
+        wanted = stored(number, dtype)
+        assert same(convert_traced(np.array([number]), dtype).item(), wanted or math.nan)
+        assert wanted is None or jt.full((), number, dtype).item() == wanted
+
+
 @jax.jit
 def all_relations(x, y):
     return [getattr(jt, name)(x, y) for name in RELATIONS]

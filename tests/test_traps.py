@@ -165,6 +165,7 @@ class TestScalarOperands:
     def test_comparisons_are_exact(self):
         assert_gives([True, True], jt.less, array([0, 200], "uint8"), 256)
         assert_gives([True], jt.greater, array([3e9], "uint32"), array([1], "int32"))
+        assert_gives([True, False], jt.less, array([2, -2], "int8"), array([2.5, -2.5]))
         assert_gives([True], jt.greater, array([16777217], "int32"), 16777216.0)
         assert_gives([False], jt.equal, array([16777217], "int32"), array([16777216]))
         assert_gives([True], lambda x: jt.less(x, np.int64(2**40)), array([1], "int32"))

@@ -18,7 +18,7 @@ def grids(panels: dict[str, tuple[Any, Any]], cell: float = 0.4) -> None:
     """Draw 2-D arrays side by side. A panel is its labels, or None, and its colour numbers."""
     heights, widths = zip(*(np.shape(colours) for _, colours in panels.values()), strict=True)
     size = (cell * sum(widths) + 0.4 * len(panels), cell * max(heights) + 0.5)
-    _, row = plt.subplots(
+    figure, row = plt.subplots(
         1,
         len(panels),
         figsize=size,
@@ -27,6 +27,7 @@ def grids(panels: dict[str, tuple[Any, Any]], cell: float = 0.4) -> None:
         dpi=110,
         layout="constrained",
     )
+    figure.get_layout_engine().set(w_pad=0.12)
     for axes, (title, (labels, colours)) in zip(row[0], panels.items(), strict=True):
         axes.pcolormesh(
             np.asarray(colours, int), cmap=PALETTE, vmin=0, vmax=PALETTE.N, edgecolors="white"
