@@ -50,6 +50,15 @@ def test_unpad_undoes_building(build, sequences, form):
 
 
 @each_layout
+def test_an_array_of_sequences(build):
+    ragged, square = [[1, 2], [], [3]], [[1, 2], [3, 4]]
+    for given_as, wanted in [(np.array(ragged, object), ragged), (jnp.array(square), square)]:
+        assert as_lists(jt.unpad(*build(given_as), len(wanted))) == wanted
+    with pytest.raises(TypeError, match=r"got list_iterator; gather them with list\(\)"):
+        build(iter(ragged))
+
+
+@each_layout
 def test_dicts_with_features(build):
     sequences = [{"ids": [1, 2], "x": np.ones((2, 3), "float16")}, {"x": [], "ids": []}]
     batch = build(sequences, value={"ids": -100}, dtype={"ids": "int16"}, rows=3)

@@ -94,6 +94,13 @@ def test_anything_else_is_refused(value):
     assert_not_an_array(value)
 
 
+def test_a_refusal_says_what_else_the_argument_takes():
+    with pytest.raises(TypeError, match="^add: y must be a number or a JAX"):
+        jt.add(1, "2")
+    with pytest.raises(TypeError, match="^from_data: data must be a list, a number or a JAX"):
+        jt.from_data("2")
+
+
 def test_random_keys_are_not_data():
     assert_not_an_array(jax.random.key(0), "key")
 

@@ -30,17 +30,10 @@ def test_an_installed_copy_runs_the_readme_and_the_demo(source, tmp_path):
     shutil.copy(ROOT / "README.md", tmp_path)
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
 
-    run(python, "-m", "pip", "install", "--no-compile", f"jtensor @ {location}", cwd=tmp_path)
+    install = [python, "-m", "pip", "install", "--no-compile"]
+    run(*install, location, cwd=tmp_path)
     run(python, "-m", "doctest", "-o", "ELLIPSIS", "README.md", cwd=tmp_path)
     assert list((tmp_path / "env").rglob("jtensor/py.typed"))
-    run(
-        python,
-        "-m",
-        "pip",
-        "install",
-        "--no-compile",
-        f"jtensor[examples] @ {location}",
-        cwd=tmp_path,
-    )
+    run(*install, "jtensor[examples]", cwd=tmp_path)  # The extra of the copy just installed.
     output = run(python, "examples/train_text.py", "--steps", "3", cwd=tmp_path)
     assert "compilations of the training step: 1" in output

@@ -15,7 +15,7 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.foreign import is_torch
-from jtensor._arguments.host import host_array, host_cast, require_known_dtype
+from jtensor._arguments.host import ARRAY_TYPES, host_array, host_cast, require_known_dtype
 from jtensor._arguments.scalars import NUMBER_TYPES, is_number, plain_scalar
 
 ArrayLike = Any
@@ -25,6 +25,7 @@ Data = Any
 """A kernel input: a ``jax.Array``, or a NumPy array that no caller can write to."""
 
 Tracer = jax.core.Tracer
+NUMBER_OR_ARRAY = f"a number or {ARRAY_TYPES}"
 
 CONCRETE_TYPES: set[type] = set()
 """The class of concrete JAX arrays, once seen. It is private to JAX, and ``isinstance`` is slow."""
@@ -61,7 +62,7 @@ def as_source(value: ArrayLike, name: str) -> Any:
     return host_array(value, name)
 
 
-def as_number_or_source(value: Any, name: str) -> Any:
+def as_number_or_source(value: Any, name: str, expected: str = NUMBER_OR_ARRAY) -> Any:
     """As `as_source`, for an argument that may also be a Python number or a symbolic size."""
     if type(value) in CONCRETE_TYPES and value.dtype in ALWAYS_AVAILABLE:
         return value
@@ -69,7 +70,9 @@ def as_number_or_source(value: Any, name: str) -> Any:
         return as_source(value, name)
     if is_number(value):
         return np.asarray(value)
-    return jnp.asarray(value) if jax.export.is_symbolic_dim(value) else host_array(value, name)
+    if jax.export.is_symbolic_dim(value):
+        return jnp.asarray(value)
+    return host_array(value, name, expected)
 
 
 def as_operand(value: Any, name: str) -> Any:
@@ -79,8 +82,7 @@ def as_operand(value: Any, name: str) -> Any:
     if type(value) not in CONCRETE_TYPES:
         if is_number(value):
             return np.asarray(value).item()
-        if jax.export.is_symbolic_dim(value):
-            return jnp.asarray(value)
+        value = as_number_or_source(value, name)
     return as_array(value, name)
 
 

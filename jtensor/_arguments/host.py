@@ -29,7 +29,7 @@ from jtensor._arguments.foreign import foreign_values, is_tensorflow, is_torch
 ARRAY_TYPES = "a JAX, NumPy, PyTorch or TensorFlow array"
 
 
-def host_array(value: Any, name: str) -> np.ndarray:
+def host_array(value: Any, name: str, expected: str = ARRAY_TYPES) -> np.ndarray:
     """Read an array's values at their own width. The result may share memory with it."""
     if isinstance(value, np.ndarray | np.generic):
         if type(value) is not np.ndarray and isinstance(value, np.ma.MaskedArray):
@@ -41,7 +41,7 @@ def host_array(value: Any, name: str) -> np.ndarray:
         array = foreign_values(value, name)
     else:
         convertible = isinstance(value, list | tuple | range | int | float | complex)
-        raise wrong_type(name, ARRAY_TYPES, value, "; make one with from_data" * convertible)
+        raise wrong_type(name, expected, value, "; make one with from_data" * convertible)
     return array if array.dtype in KIND else _with_known_dtype(array, name)
 
 

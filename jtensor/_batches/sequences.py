@@ -3,7 +3,7 @@
 import itertools
 import operator
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -121,10 +121,20 @@ def _read(sequence: Any, name: str) -> np.ndarray:
     return on_host(as_data(sequence, name), name)
 
 
+def _as_list(sequences: Any) -> Sequence[Any]:
+    if isinstance(sequences, list | tuple):
+        return sequences
+    if isinstance(sequences, np.ndarray) and sequences.dtype == object and sequences.ndim == 1:
+        return list(sequences)
+    if getattr(sequences, "ndim", 0) > 1:
+        return list(host_array(sequences, "sequences"))
+    hint = "; gather them with list()" * isinstance(sequences, Iterator)
+    raise wrong_type("sequences", "a list, tuple or array of sequences", sequences, hint)
+
+
 def as_columns(sequences: Any, ragged_axes: int) -> list[Column]:
     """Split dict sequences by key, and check that each sequence's features have one length."""
-    if not isinstance(sequences, list | tuple):
-        raise wrong_type("sequences", "a list or tuple of sequences", sequences)
+    sequences = _as_list(sequences)
     if not sequences or not isinstance(sequences[0], Mapping):
         return [Column(NO_KEY, sequences, ragged_axes)]
     keys = sequences[0].keys()
