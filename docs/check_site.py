@@ -42,10 +42,15 @@ def watch(page: Page, origin: str, problems: list[str]) -> None:
         note(f"remote request {route.request.url}")
         route.abort()
 
+    def failed(request) -> None:
+        # Leaving a page cancels what it still loads, such as its icon.
+        if request.failure != "net::ERR_ABORTED":
+            note(f"failed request {request.url}: {request.failure}")
+
     page.route(lambda url: not url.startswith(origin), refuse)
     page.on("console", lambda message: message.type == "error" and note(message.text))
     page.on("pageerror", lambda error: note(str(error)))
-    page.on("requestfailed", lambda request: note(f"failed request {request.url}"))
+    page.on("requestfailed", failed)
     page.on("response", lambda reply: reply.status >= 400 and note(f"missing {reply.url}"))
 
 

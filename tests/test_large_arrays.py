@@ -31,6 +31,18 @@ def test_scatter_add_keeps_a_bad_index_out_of_the_next_row(axis):
     np.testing.assert_array_equal(result, x)
 
 
+@pytest.mark.parametrize("outlier", [-0.0, 3e4, 1e30, np.inf, np.nan])
+def test_sine_and_cosine_stay_accurate_at_their_zeros_and_far_out(outlier):
+    x = np.concatenate([[outlier], np.arange(7600) * np.pi / 2, RNG.normal(0, 9, 60_000)])
+    x = x.astype("float32")
+    with np.errstate(invalid="ignore"):
+        sin, cos = np.sin(x.astype("float64")), np.cos(x.astype("float64"))
+    for function, wanted in [(jt.sin, [sin, cos]), (jt.cos, [cos, -sin])]:
+        result, pull_back = jax.vjp(function, x)
+        np.testing.assert_allclose([result, *pull_back(np.ones_like(x))], wanted, rtol=4e-7)
+    assert outlier or np.signbit(jt.sin(x)[0])
+
+
 def test_cat():
     parts = [RNG.normal(size=(rows, 300)).astype("float32") for rows in (300, 257)]
     result, pull_back = jax.vjp(jt.cat, parts)

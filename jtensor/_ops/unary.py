@@ -23,6 +23,7 @@ from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.scalars import NUMBER_TYPES
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
+from jtensor._ops.cpu_sine import sine
 from jtensor._ops.numerics import placed_like
 
 
@@ -303,9 +304,17 @@ _log = _inexact(lax.log)
 _log1p = _inexact(lax.log1p)
 _sqrt = _inexact(lax.sqrt)
 _rsqrt = _inexact(lax.rsqrt)
-_sin = _inexact(lax.sin)
-_cos = _inexact(lax.cos)
 _tanh = _inexact(lax.tanh)
+
+
+@_inexact
+def _sin(x: jax.Array) -> jax.Array:
+    return sine(x, quarter_turns=0)
+
+
+@_inexact
+def _cos(x: jax.Array) -> jax.Array:
+    return sine(x, quarter_turns=1)
 
 
 @_inexact
