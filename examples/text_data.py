@@ -1,6 +1,7 @@
 """Paragraphs of text as byte sequences."""
 
 import re
+import unicodedata
 from pathlib import Path
 from pydoc_data.topics import topics
 
@@ -12,6 +13,7 @@ NEWLINE = ord("\n")
 def load_paragraphs(path: Path | None) -> list[np.ndarray]:
     """The distinct paragraphs of a UTF-8 file, or of Python's own documentation, as bytes."""
     text = "\n\n".join(topics.values()) if path is None else path.read_text("utf-8-sig")
+    text = unicodedata.normalize("NFC", text)
     paragraphs = (" ".join(block.split()) for block in re.split(r"\n\s*\n", text))
     # A repeated paragraph could land in both the training and the held-out part.
     return [np.frombuffer(each.encode(), np.uint8) for each in dict.fromkeys(paragraphs) if each]

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +15,9 @@ from transformer import LENGTH, VOCABULARY, Params
 
 import jtensor as jt
 
-ROWS = 8
+ROWS, STEPS = 8, 1000
+# With more passes the model learns a short text by heart, and does badly on what is held out.
+MAX_PASSES = 8
 
 
 def take_rows(batch: jt.Batch, rows: np.ndarray) -> jt.Batch:
@@ -64,7 +67,8 @@ def next_byte(params: Params, context: jt.Batch, key: jax.Array) -> jax.Array:
 def sample(params: Params, count: int = 240) -> str:
     written = [NEWLINE]
     for key in jax.random.split(jax.random.key(1), count):
-        context = jt.pad_stack([written[-LENGTH:]], length=LENGTH)
+        # A row's last position never has a target, so the model has not learnt to read it.
+        context = jt.pad_stack([written[1 - LENGTH :]], length=LENGTH)
         written.append(next_byte(params, context, key).item())
     text = bytes(written).decode(errors="replace")
     return "".join(each if each.isprintable() else " " for each in text).strip()
@@ -84,9 +88,9 @@ def record_compilations() -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", nargs="?", type=Path, help="a UTF-8 file; by default Python's docs")
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--steps", type=int, help=f"by default {STEPS}, or fewer for a short text")
     arguments = parser.parse_args()
-    if arguments.steps < 1:
+    if arguments.steps is not None and arguments.steps < 1:
         parser.error(f"--steps must be at least 1, got {arguments.steps}")
     try:
         paragraphs = load_paragraphs(arguments.text)
@@ -102,7 +106,8 @@ def main() -> None:
         f"{len(paragraphs)} paragraphs; the training part fills {len(packed.data)} rows of "
         f"{LENGTH} bytes to {jt.mean(packed.mask).item():.1%}"
     )
-    params = train(packed, arguments.steps)
+    steps = arguments.steps or min(STEPS, MAX_PASSES * math.ceil(len(packed.data) / ROWS))
+    params = train(packed, steps)
     print(f"held-out loss: {held_out_loss(params, held_out):.3f} nats per byte")
     print(f"byte-frequency baseline: {baseline_loss(training, held_out):.3f} nats per byte")
     print(f"compilations of the training step: {compiled.count('jit(train_step)')}")

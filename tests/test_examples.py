@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from pydoc_data.topics import topics
 
 import jax
 import numpy as np
@@ -41,8 +42,9 @@ def finish(process, status=0):
     return errors if status else output
 
 
-def test_the_demo_beats_its_baseline_with_one_compilation():
-    output = finish(start("train_text.py", "--steps", 60))
+def test_the_demo_beats_its_baseline_on_a_short_text_with_one_compilation(tmp_path):
+    (tmp_path / "text").write_text(topics["assignment"], "utf-8")
+    output = finish(start("train_text.py", tmp_path / "text"))
     model, baseline = map(float, re.findall(r"([\d.]+) nats per byte", output))
     assert model < baseline - 0.3
     assert "compilations of the training step: 1\n" in output
@@ -62,6 +64,11 @@ def test_the_demo_names_what_is_wrong_with_a_file(tmp_path, content, cause):
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, content):
     (tmp_path / "text").write_bytes(content)
     assert [each.tobytes() for each in load_paragraphs(tmp_path / "text")] == [b"a b", b"c"]
+
+
+def test_accents_read_the_same_however_they_were_composed(tmp_path):
+    (tmp_path / "text").write_text("e\u0301", "utf-8")
+    assert load_paragraphs(tmp_path / "text")[0].tobytes() == "\u00e9".encode()
 
 
 def test_cutting_a_paragraph_keeps_every_target():
