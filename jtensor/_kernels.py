@@ -79,7 +79,8 @@ def kernel(*static: str, layout: Layout = like_operands) -> Callable[[Kernel], K
                 return run(operands)
             return _run_with_auto_axes(run, operands, mesh, lambda: layout(*arguments))
 
-        return jax.jit(traced, static_argnums=positions)
+        # Inlined as jax.numpy's functions are: nested calls cost a training step several percent.
+        return jax.jit(traced, static_argnums=positions, inline=True)
 
     return compile_body
 

@@ -196,6 +196,10 @@ class TestScalarOperands:
         assert_gives(1, jt.mean, array([1] * 41))
         assert_gives([1], lambda x: jt.pool(x, jnp.ones(41, "int32"), 1), array([1] * 41))
         assert_gives([1, 2], jax.vmap(jt.div, (0, None)), array([41, 82]), 41.0)
+        assert_gives([1, 2], lambda y: jt.div(np.float32([41, 82]), y), 41.0)
+        assert_gives([[1, 2]], jt.div, array([[41, 82]]), 41)
+        assert_gives([1, 1], lambda y: jt.div(jt.full(2, y), y), 41.0)
+        assert_gives([1, 1], lambda one: jt.mean(jt.full((2, 41), one), 1), 1.0)
         x = np.arange(1, 5000, dtype="float32")
         assert_gives(x / 41 / 7, lambda x: jt.div(jt.div(x, 41), 7), x)
 

@@ -275,8 +275,16 @@ def _integer_power(base: jax.Array, exponent: jax.Array) -> jax.Array:
     return power
 
 
-def _extreme_of_two(pick: Callable[[jax.Array, jax.Array], jax.Array]) -> Kernel:
-    """Route gradients with selects: JAX's product with 0 would let an infinite one become NaN."""
+def _extreme_of_two(name: str, beats: Callable[[jax.Array, jax.Array], jax.Array]) -> Kernel:
+    """Choose with selects.
+
+    XLA's own ``max`` can drop NaN on CPU when it is fused into a sum, and its gradient's product
+    with 0 turns an infinite one into NaN.
+    """
+
+    def pick(x: jax.Array, y: jax.Array) -> jax.Array:
+        return jnp.where(beats(x, y) | (x != x), x, y)
+
     differentiable = jax.custom_jvp(pick)
 
     @differentiable.defjvp
@@ -290,9 +298,9 @@ def _extreme_of_two(pick: Callable[[jax.Array, jax.Array], jax.Array]) -> Kernel
         require_real(x.dtype, "x and y")
         return differentiable(x, y) if KIND[x.dtype] == FLOAT else pick(x, y)
 
-    operation.__name__ = pick.__name__
+    operation.__name__ = name
     return _elementwise(operation)
 
 
-_maximum = _extreme_of_two(lax.max)
-_minimum = _extreme_of_two(lax.min)
+_maximum = _extreme_of_two("maximum", jnp.greater)
+_minimum = _extreme_of_two("minimum", jnp.less)

@@ -128,7 +128,7 @@ def _clamp(
     require_real(dtype, "x")
     shape = jnp.broadcast_shapes(*(each.shape for each in (x, low, high) if each is not None))
     x = spread(x, dtype, shape)
-    # Selects, so that an infinite gradient on a clamped element does not become NaN.
+    # Selects: XLA's max can drop NaN on CPU, and turns an infinite gradient into NaN.
     for bound, exceeds in ((low, jnp.less), (high, jnp.greater)):
         if bound is not None:
             bound = spread(saturate(bound, dtype), dtype, shape)

@@ -55,9 +55,11 @@ def masked(values: jax.Array, mask: jax.Array | None, fill: Any = 0) -> jax.Arra
 def true_divide(x: jax.Array, y: jax.Array) -> jax.Array:
     """Divide arrays of one shape and dtype, correctly rounded."""
     # XLA would multiply by a broadcast divisor's reciprocal, and merge (a / b) / c. Swapping the
-    # operands where x is NaN changes no result, and hides both patterns.
-    is_nan = x != x
-    return jnp.where(is_nan, y, x) / jnp.where(is_nan, x, y)
+    # operands where x is NaN changes no result, and hides both patterns. The selects outlast a
+    # constant x through a second test that never holds, and x / x through the minus sign.
+    row = lax.broadcasted_iota(np.int32, x.shape, 0) if x.ndim else np.int32(0)
+    swap = (x != x) | (row == lax.optimization_barrier(np.int32(-1)))
+    return jnp.where(swap, y, x) / jnp.where(swap, -x, y)
 
 
 def _true_divide_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
