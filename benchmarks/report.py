@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 RESULTS = Path(__file__).with_name("results.json")
@@ -48,7 +49,7 @@ def call_table(calls: dict[str, Any], small: bool) -> str:
         seconds = row["seconds"]
         cells = [
             f"`{name}`" + ("" if row["headline"] else " †"),
-            f"{seconds['jtensor'] * scale:.3g}",
+            np.format_float_positional(seconds["jtensor"] * scale, 3, fractional=False, trim="-"),
         ]
         cells += [f"{(seconds['jtensor'] - seconds['floor']) * scale:.1f}"] if small else []
         rows.append(cells + [f"{speedup(row, rival):.2f}" for rival in (*RIVALS, "control")])
