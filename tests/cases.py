@@ -64,6 +64,12 @@ def segments(rng, shape, _dtype):
     return np.sort(rng.integers(1, 4, shape, "int32"), axis=-1) * (rng.random(shape) < 0.8)
 
 
+def batch_ids(rng, shape, _dtype):
+    """Up to two sequences a row, with ids of their own and padding anywhere."""
+    own = np.sort(rng.integers(1, 3, shape, "int32"), axis=-1)
+    return (own + 2 * np.arange(shape[0], dtype="int32")[:, None]) * (rng.random(shape) < 0.8)
+
+
 def key(rng, _shape, _dtype):
     return rng.integers(0, 2**32, 2, "uint32")
 
@@ -163,7 +169,7 @@ def next_tokens(x, s):
 
 
 def pooled(reduce):
-    return lambda x, s: np.array([reduce(x[s == k]) if (s == k).any() else 0 for k in range(1, 5)])
+    return lambda x, s: np.array([reduce(x[s == k]) if (s == k).any() else 0 for k in range(1, 21)])
 
 
 def draws(sample):
@@ -295,7 +301,7 @@ CORE = [
     case(jt.positions, positions, segments, kinds=FLOATS, dtypes="int32"),
     case(jt.attention_mask, lambda s: np.tril((s[:, :, None] == s[:, None]) & (s[:, None] > 0))[:, None], segments, call=lambda f, s: f(s, causal=True), kinds=FLOATS, dtypes="bool"),
     case(jt.next_token_targets, next_tokens, signed, segments, dtypes="same bool"),
-    *[case(jt.pool, pooled(o), signed, segments, call=lambda f, x, s, h=h: f(x, s, 4, how=h), label=h, **whole, **options) for h, o, options in [
+    *[case(jt.pool, pooled(o), signed, batch_ids, call=lambda f, x, s, h=h: f(x, s, 20, how=h), label=h, **whole, **options) for h, o, options in [
         ("mean", np.mean, inexact), ("sum", np.sum, {"dtypes": "sum"}), ("max", np.max, {"kinds": REAL}),
         ("first", lambda x: x[0], {}), ("last", lambda x: x[-1], {})]],
 ]

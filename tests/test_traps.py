@@ -407,7 +407,7 @@ class TestMeanings:
             for name in ("max", "min", "argmax", "argmin"):
                 result = getattr(jt, name)(on_device, axis)
                 np.testing.assert_array_equal(result.tolist(), getattr(np, name)(x, axis))
-        assert np.isnan(jt.pool(on_device, np.ones(shape, "int32"), 1, how="max").item())
+        assert np.isnan(jt.pool(on_device.ravel(), np.ones(x.size, "int32"), 1, how="max").item())
 
     def test_nothing_selected(self):
         x, nothing = array([1, 2]), np.zeros(2, bool)

@@ -4,11 +4,6 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jtensor._arguments.arrays import Data
-from jtensor._arguments.errors import error
-from jtensor._arguments.host import host_cast, host_dtype
-from jtensor._arguments.lists import as_integers
-from jtensor._arguments.shapes import Shape
 from jtensor._ops.comparison import greater
 
 
@@ -38,22 +33,3 @@ class Batch(NamedTuple):
     def mask(self) -> jax.Array:
         """True on real elements and False on padding."""
         return greater(self.segments, 0)
-
-
-def as_segment_ids(segments: Any) -> Any:
-    ids = as_integers(segments, "segments")
-    if ids.ndim == 0:
-        raise error(ValueError, "segments must have an axis for the length, got a scalar")
-    return ids
-
-
-def as_segments(segments: Any) -> Data:
-    """Ids as a kernel input."""
-    ids = as_segment_ids(segments)
-    return ids if isinstance(ids, jax.Array) else host_cast(ids, host_dtype(ids), "segments")
-
-
-def require_leading_shape(shape: Shape, segments: Shape, name: str) -> None:
-    if shape[: len(segments)] != segments:
-        message = f"{name} must start with the shape of segments, {segments}, got shape {shape}"
-        raise error(ValueError, message)

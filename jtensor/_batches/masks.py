@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jtensor._arguments.arrays import as_array
@@ -14,7 +13,7 @@ from jtensor._arguments.errors import error
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_flag
 from jtensor._arguments.shapes import Size, as_size, index_dtype
-from jtensor._batches.batch import as_segments, require_leading_shape
+from jtensor._batches.segments import as_segments, ranks, require_leading_shape, successors
 from jtensor._checking.indices import as_positions, require_at_most
 from jtensor._checking.poison import poisoned
 from jtensor._kernels import Spec, kernel, spec_of
@@ -53,7 +52,7 @@ def positions(segments: Any) -> jax.Array:
 
     .. math:: p_t = \left| \{ u < t : s_u = s_t > 0 \} \right|
 
-    Padding may interrupt a sequence, as in a key-value cache; another sequence may not.
+    Padding may interrupt a sequence, as in a key-value cache, and so may other sequences.
 
     Args:
         segments: Ids :math:`s` of shape ``[..., length]``.
@@ -68,7 +67,8 @@ def positions(segments: Any) -> jax.Array:
         >>> jt.positions(jnp.array([0, 1, 1, 1, 2, 2]))
         Array([0, 0, 1, 2, 0, 1], dtype=int32)
     """
-    return _positions(as_segments(segments))
+    ids, verdict = as_segments(segments)
+    return poisoned(_positions(ids), verdict)
 
 
 def attention_mask(segments: Any, *, causal: bool = False) -> jax.Array:
@@ -96,7 +96,9 @@ def attention_mask(segments: Any, *, causal: bool = False) -> jax.Array:
                [0, 0, 1, 0],
                [0, 0, 0, 0]], dtype=int32)
     """
-    return _attention_mask(as_segments(segments), as_flag(causal, "causal"))
+    ids, verdict = as_segments(segments)
+    mask = _attention_mask(ids, as_flag(causal, "causal"))
+    return poisoned(mask, None if verdict is None else jnp.expand_dims(verdict, (-3, -1)))
 
 
 def next_token_targets(data: Any, segments: Any) -> tuple[Any, jax.Array]:
@@ -126,29 +128,21 @@ def next_token_targets(data: Any, segments: Any) -> tuple[Any, jax.Array]:
         >>> targets.tolist(), mask.tolist()
         ([6, 0, 8, 0], [True, False, True, False])
     """
-    segments = as_segments(segments)
+    ids, verdict = as_segments(segments)
+
+    def shift(array: Any, name: str) -> tuple[jax.Array, jax.Array]:
+        targets, exists = _targets(as_array(array, name), ids)
+        if verdict is None:
+            return targets, exists
+        features = range(ids.ndim, targets.ndim)
+        return poisoned(targets, lax.expand_dims(verdict, features)), poisoned(exists, verdict)
+
     if not isinstance(data, Mapping):
-        return _targets(as_array(data, "data"), segments)
+        return shift(data, "data")
     if not data:
         raise error(ValueError, "data must have at least one key, got an empty dict")
-    results = {key: _targets(as_array(a, f"data[{key!r}]"), segments) for key, a in data.items()}
+    results = {key: shift(array, f"data[{key!r}]") for key, array in data.items()}
     return {key: targets for key, (targets, _) in results.items()}, next(iter(results.values()))[1]
-
-
-def _steps(segments: jax.Array) -> jax.Array:
-    shape = segments.shape
-    return lax.broadcasted_iota(index_dtype(shape[-1]), shape, len(shape) - 1)
-
-
-def _nearest_real(segments: jax.Array, after: bool) -> tuple[jax.Array, jax.Array]:
-    """The position of the next or previous real element, and whether it is of the same sequence."""
-    steps, length, axis = _steps(segments), segments.shape[-1], segments.ndim - 1
-    nowhere = jnp.asarray(length if after else -1, steps.dtype)
-    shift = [(0, 0, 0)] * axis + [(-1, 1, 0) if after else (1, -1, 0)]
-    shifted = lax.pad(jnp.where(segments > 0, steps, nowhere), nowhere, shift)
-    nearest = lax.cummin(shifted, axis, reverse=True) if after else lax.cummax(shifted, axis)
-    same = read_along(segments, nearest, axis) == segments
-    return nearest, same & (nearest != nowhere) & (segments > 0)
 
 
 @kernel("length", layout=lambda lengths, _length: [(*spec_of(lengths), None)])
@@ -160,10 +154,7 @@ def _sequence_mask(lengths: jax.Array, length: Size) -> jax.Array:
 
 @kernel()
 def _positions(segments: jax.Array) -> jax.Array:
-    axis, real = segments.ndim - 1, segments > 0
-    counted = lax.cumsum(real.astype(np.int32), axis)
-    continues = _nearest_real(segments, after=False)[1]
-    return masked(counted - lax.cummax(masked(counted, real & ~continues), axis), real)
+    return ranks(segments)
 
 
 def _attention_layout(segments: jax.Array, _causal: bool) -> list[Spec]:
@@ -186,7 +177,8 @@ def _targets_layout(data: jax.Array, segments: jax.Array) -> tuple[list[Spec], l
 @kernel(layout=_targets_layout)
 def _targets(data: jax.Array, segments: jax.Array) -> tuple[jax.Array, jax.Array]:
     require_leading_shape(data.shape, segments.shape, "data")
-    successor, exists = _nearest_real(segments, after=True)
+    successor = successors(segments)
+    exists = successor >= 0
     sources, kept = (
         lax.broadcast_in_dim(each, data.shape, range(segments.ndim)) for each in (successor, exists)
     )

@@ -13,8 +13,7 @@ from jtensor._arguments.casts import convert, saturate, widened
 from jtensor._arguments.dtypes import inexact_dtype, require_real, sum_dtype, working_dtype
 from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import Size, as_size, index_dtype, require_allocatable
-from jtensor._batches.batch import as_segment_ids, require_leading_shape
-from jtensor._checking.indices import as_positions, require_at_most
+from jtensor._batches.segments import as_batch_ids, require_leading_shape
 from jtensor._checking.poison import poisoned_write
 from jtensor._kernels import Spec, kernel, spec_of
 from jtensor._ops.addressing import Scatter, adder, read_across, write_across
@@ -47,13 +46,8 @@ def pool(values: Any, segments: Any, count: Any, *, how: str = "mean") -> Any:
         >>> jt.pool(batch.data, batch.segments, 3)
         Array([2., 0., 5.], dtype=float32)
     """
-    ids, count, how = (
-        as_segment_ids(segments),
-        as_size(count, "count"),
-        as_choice(how, _WAYS, "how"),
-    )
-    verdict = require_at_most(ids, count, "segments", "count")
-    ids = as_positions(ids)
+    count, how = as_size(count, "count"), as_choice(how, _WAYS, "how")
+    ids, verdict = as_batch_ids(segments, count)
 
     def reduce(array: Any, name: str) -> jax.Array:
         return poisoned_write(_pool(as_array(array, name), ids, count, how), verdict)

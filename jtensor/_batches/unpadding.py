@@ -9,8 +9,7 @@ import numpy as np
 from jtensor._arguments.errors import error
 from jtensor._arguments.host import host_array, on_host
 from jtensor._arguments.shapes import as_size
-from jtensor._batches.batch import as_segment_ids, require_leading_shape
-from jtensor._checking.indices import require_at_most
+from jtensor._batches.segments import as_batch_ids, require_leading_shape
 
 # Each sequence comes back as a Python object, so a count beyond this is surely a mistake.
 _MAX_COUNT = 2**27
@@ -42,10 +41,10 @@ def unpad(values: Any, segments: Any, count: Any) -> list[Any]:
         >>> [each.tolist() for each in jt.unpad(batch.data * 10, batch.segments, 3)]
         [[50, 60], [], [70]]
     """
-    ids, count = on_host(as_segment_ids(segments), "segments"), as_size(count, "count")
+    count = as_size(count, "count")
     if count > _MAX_COUNT:
         raise error(ValueError, f"count must be at most {_MAX_COUNT}, got {count}")
-    require_at_most(ids, count, "segments", "count")
+    ids = on_host(as_batch_ids(segments, count)[0], "segments")
     flat = ids.reshape(-1).astype(np.int32, copy=False)
     slots = np.flatnonzero(flat)
     slots = slots[flat[slots].argsort(kind="stable")]

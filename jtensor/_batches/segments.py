@@ -1,0 +1,190 @@
+"""What segment ids mean. Every function that takes ``segments`` reads them here.
+
+- An id is an integer. 0 marks padding, and a negative id is a bad value.
+- In a row, the elements with one id are one sequence, whatever stands between them: padding, or
+  other sequences. `attention_mask` is this rule written out, and everything else agrees with it.
+- Functions that work within rows (`as_segments`) accept ids that restart in each row.
+- Functions with a result for each sequence (`as_batch_ids`) take id ``k + 1`` for sequence ``k`` of
+  the batch. There an id in two rows is a bad value, since it would merge two sequences.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jtensor._arguments.arrays import ArrayLike, Data
+from jtensor._arguments.casts import saturate
+from jtensor._arguments.errors import error
+from jtensor._arguments.host import host_cast, host_dtype
+from jtensor._arguments.lists import as_integers
+from jtensor._arguments.shapes import Shape, Size, index_dtype, require_allocatable
+from jtensor._checking.indices import as_positions, require_at_most
+from jtensor._checking.require import Verdict, require
+from jtensor._ops.addressing import read_across, read_along, write_across, write_along
+from jtensor._ops.numerics import masked
+
+ID = np.dtype("int32")
+_IN_TWO_ROWS = (
+    "segments must have each id in one row only, got {0} in several; if ids restart in each row, "
+    "as in an attention mask or Grain's output, pass renumber(segments)"
+)
+
+
+def as_segments(value: ArrayLike, name: str = "segments") -> tuple[Data, Verdict]:
+    """Read ids ``[..., length]`` as a kernel input. The verdict has their shape."""
+    ids = _as_ids(value, name)
+    if not isinstance(ids, jax.Array):
+        ids = host_cast(ids, host_dtype(ids), name)
+    if ids.dtype.kind == "u":
+        return ids, None
+    message = f"{name} must be 0 for padding or a positive id, got {{0}}"
+    return ids, require(_is_id, [ids], ValueError, message)
+
+
+def as_batch_ids(value: ArrayLike, count: Size) -> tuple[Data, Verdict]:
+    """Read the ids of a batch of ``count`` sequences, with rows on axis 0 unless they are 1-D."""
+    ids = _as_ids(value, "segments")
+    verdict = require_at_most(ids, count, "segments", "count")
+    ids = as_positions(ids)
+    if ids.ndim == 1 or ids.shape[0] == 1:
+        return ids, verdict
+    require_allocatable((count,), index_dtype(count))
+    in_one_row = require(_is_in_one_row, [ids], ValueError, _IN_TWO_ROWS, count)
+    if verdict is None or in_one_row is None:
+        return ids, in_one_row if verdict is None else verdict
+    return ids, verdict & in_one_row
+
+
+def require_leading_shape(shape: Shape, segments: Shape, name: str) -> None:
+    if shape[: len(segments)] != segments:
+        message = f"{name} must start with the shape of segments, {segments}, got shape {shape}"
+        raise error(ValueError, message)
+
+
+def owners_of(ids: jax.Array, count: Size) -> jax.Array:
+    """Each element's sequence, from 0. Padding is -1, which a write drops."""
+    return jnp.maximum(saturate(ids, index_dtype(count)), 0) - 1
+
+
+def _as_ids(value: ArrayLike, name: str) -> Any:
+    ids = as_integers(value, name)
+    if ids.ndim == 0:
+        raise error(ValueError, f"{name} must have an axis for the length, got a scalar")
+    return ids
+
+
+def _is_id(ids: Data) -> Data:
+    return ids >= 0
+
+
+def _is_in_one_row(ids: Data, count: Size) -> Data:
+    """Write each id's row into a table, and see whether all its elements read their own back."""
+    if isinstance(ids, np.ndarray):
+        rows = np.arange(len(ids)).reshape(-1, *[1] * (ids.ndim - 1))
+        table = np.empty(int(ids.max(initial=0)) + 1, rows.dtype)
+        table[ids] = rows
+        return (table[ids] == rows) | (ids == 0)
+    owners = owners_of(ids, count)
+    own_rows = lax.broadcasted_iota(index_dtype(ids.shape[0]), ids.shape, 0)
+    last_rows = write_across(jnp.zeros(count, own_rows.dtype), owners, own_rows, 0, lax.scatter_max)
+    return (read_across(last_rows, owners, 0) == own_rows) | (owners < 0)
+
+
+# The rest is for kernels. A *run* is a stretch of a row that holds one id, and perhaps padding.
+# Where ids ascend along a row, as every packer leaves them, each sequence is one run.
+
+
+def ranks(ids: jax.Array) -> jax.Array:
+    """How many earlier elements of its sequence each element has; 0 on padding."""
+
+    def of_runs(ids: jax.Array) -> jax.Array:
+        counted = lax.cumsum((ids > 0).astype(ID), ids.ndim - 1)
+        at_start = lax.cummax(masked(counted, _run_starts(ids)), ids.ndim - 1)
+        return masked(counted - at_start, ids > 0)
+
+    return _by_sequence(ids, of_runs, lambda ids, _order: of_runs(ids))
+
+
+def successors(ids: jax.Array) -> jax.Array:
+    """Where in the row each element's sequence goes on; -1 at its end and on padding."""
+    axis, length = ids.ndim - 1, ids.shape[-1]
+
+    def of_runs(ids: jax.Array) -> jax.Array:
+        later = _shifted(jnp.where(ids > 0, _steps(ids), length), -1, length)
+        nearest = lax.cummin(later, axis, reverse=True)
+        goes_on = (read_along(ids, nearest, axis) == ids) & (nearest < length) & (ids > 0)
+        return masked(nearest, goes_on, -1)
+
+    def of_sorted(ids: jax.Array, order: jax.Array) -> jax.Array:
+        return masked(_shifted(order, -1, -1), (_shifted(ids, -1, 0) == ids) & (ids > 0), -1)
+
+    return _by_sequence(ids, of_runs, of_sorted)
+
+
+def ordinals(ids: jax.Array) -> jax.Array:
+    """Number each row's sequences from 1 as they first appear; 0 on padding."""
+    axis = ids.ndim - 1
+
+    def of_runs(ids: jax.Array) -> jax.Array:
+        return masked(lax.cumsum(_run_starts(ids).astype(ID), axis), ids > 0)
+
+    def of_sorted(ids: jax.Array, order: jax.Array) -> jax.Array:
+        starts = _run_starts(ids)
+        appeared = lax.cumsum(_unsorted(starts.astype(ID), order), axis)
+        first = read_along(order, lax.cummax(masked(_steps(ids), starts), axis), axis)
+        return masked(read_along(appeared, first, axis), ids > 0)
+
+    return _by_sequence(ids, of_runs, of_sorted)
+
+
+def _by_sequence(
+    ids: jax.Array,
+    of_runs: Callable[[jax.Array], jax.Array],
+    of_sorted: Callable[[jax.Array, jax.Array], jax.Array],
+) -> jax.Array:
+    """Compute a value for each element, from the runs if the ids ascend, and else by sorting.
+
+    ``of_sorted`` gets the ids in stable order, and where in the row each came from.
+    """
+
+    def by_sorting(ids: jax.Array) -> jax.Array:
+        in_order, order = lax.sort((ids, _steps(ids)), num_keys=1, is_stable=True)
+        return _unsorted(of_sorted(in_order, order), order)
+
+    def sorting_if_needed(ids: jax.Array) -> jax.Array:
+        descends = jnp.any((ids > 0) & (ids < _largest_before(ids)))
+        # A loop that runs at most once: under vmap, a cond would always sort.
+        return lax.while_loop(
+            lambda state: state[0],
+            lambda state: (~state[0], by_sorting(masked(ids, state[0]))),
+            (descends, of_runs(ids)),
+        )[1]
+
+    # An accelerator sorts rows quickly, and would wait for the host to take a branch.
+    return lax.platform_dependent(ids, cpu=sorting_if_needed, default=by_sorting)
+
+
+def _run_starts(ids: jax.Array) -> jax.Array:
+    """The first element of each sequence, in ids that ascend."""
+    return ids > _largest_before(ids)
+
+
+def _largest_before(ids: jax.Array) -> jax.Array:
+    return lax.cummax(_shifted(ids, 1, 0), ids.ndim - 1)
+
+
+def _unsorted(values: jax.Array, order: jax.Array) -> jax.Array:
+    return write_along(jnp.zeros_like(values), order, values, values.ndim - 1, lax.scatter_add)
+
+
+def _steps(ids: jax.Array) -> jax.Array:
+    return lax.broadcasted_iota(index_dtype(ids.shape[-1]), ids.shape, ids.ndim - 1)
+
+
+def _shifted(values: jax.Array, by: int, fill: Size) -> jax.Array:
+    widths = [(0, 0, 0)] * (values.ndim - 1) + [(by, -by, 0)]
+    return lax.pad(values, jnp.asarray(fill, values.dtype), widths)
