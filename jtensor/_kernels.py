@@ -6,22 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-import numpy as np
 from jax import lax
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jtensor._arguments.placement import (
-    DeviceLike,
-    as_sharding,
-    constrain,
-    is_explicit,
-    mesh_axes,
-    place,
-    replicated,
-    restricted,
-    shard_count,
-)
-from jtensor._arguments.shapes import Shape, require_allocatable
+from jtensor._arguments.placement import mesh_axes, shard_count
+from jtensor._arguments.shapes import require_allocatable
+from jtensor._arguments.signatures import Signature, by_name, parse_signature, require_signature
+from jtensor._arguments.types import Shape
 
 Kernel = Callable[..., Any]
 Spec = tuple[Any, ...]
@@ -52,24 +43,51 @@ def like_first(operand: jax.Array, *_: Any) -> list[Spec]:
     return [spec_of(operand)]
 
 
-def kernel(*static: str, layout: Layout = like_operands) -> Callable[[Kernel], Kernel]:
-    """Compile a function, whose ``static`` arguments are part of the cache key.
+def _named_layout(signature: Signature) -> Layout:
+    """Each axis of a result is sharded as the operands' axes of its name are."""
+
+    def layout(*arguments: Any) -> tuple[list[Spec], ...]:
+        pairs = zip(signature.operands, arguments, strict=False)
+        given = [by_name(pattern, spec_of(array)) for pattern, array in pairs if array is not None]
+        blank = {name: (None,) * len(spec) for specs in given for name, spec in specs.items()}
+        return tuple(
+            [sum(((blank | specs).get(name, (None,)) for name in result), ()) for specs in given]
+            for result in signature.results
+        )
+
+    return layout
+
+
+def kernel(*static: str, layout: Layout | str | None = None) -> Callable[[Kernel], Kernel]:
+    """Compile a function, whose ``static`` and keyword-only arguments are part of the cache key.
 
     The body runs once for each signature, so checks on shapes and dtypes placed there cost a
     repeated call nothing. It sees strongly typed arrays and, on an Explicit mesh, Auto axes:
     the compiler partitions it, and ``layout`` says how the results are sharded.
+
+    A layout such as ``"... width, classes width -> ..."`` names the axes of the first arguments,
+    whose shapes it also checks, and of the results. A function serves axes that depend on an
+    option. Without a layout, the results must line up with the operands, as in broadcasting.
     """
+    signature = parse_signature(layout) if isinstance(layout, str) else Signature((), ())
+    specs = _named_layout(signature) if isinstance(layout, str) else layout or like_operands
 
     def compile_body(body: Kernel) -> Kernel:
-        names = list(inspect.signature(body).parameters)
-        positions = tuple(names.index(name) for name in static)
+        parameters = inspect.signature(body).parameters
+        positions = tuple(list(parameters).index(name) for name in static)
+        keywords = [name for name, each in parameters.items() if each.kind is each.KEYWORD_ONLY]
 
         @functools.wraps(body)
-        def traced(*arguments: Any) -> Any:
+        def traced(*arguments: Any, **options: Any) -> Any:
             def run(operands: list[Any]) -> Any:
                 merged = [arguments[i] if i in positions else o for i, o in enumerate(operands)]
-                return jax.tree.map(_finished, body(*merged))
+                results = jax.tree.map(_finished, body(*merged, **options))
+                if layout is None:
+                    _require_lined_up(body, operands, results)
+                return results
 
+            named = zip(parameters, arguments[: len(signature.operands)], strict=False)
+            require_signature(signature, {name: getattr(a, "shape", None) for name, a in named})
             operands = [None if i in positions else a for i, a in enumerate(arguments)]
             operands = jax.tree.map(_strongly_typed, operands)
             # Even an operand that looks unsharded may be one row of a sharded vmap axis.
@@ -77,12 +95,19 @@ def kernel(*static: str, layout: Layout = like_operands) -> Callable[[Kernel], K
             mesh = next((each for each in meshes if each.explicit_axes), None)
             if mesh is None:
                 return run(operands)
-            return _run_with_auto_axes(run, operands, mesh, lambda: layout(*arguments))
+            return _run_with_auto_axes(run, operands, mesh, lambda: specs(*arguments))
 
         # Inlined as jax.numpy's functions are: nested calls cost a training step several percent.
-        return jax.jit(traced, static_argnums=positions, inline=True)
+        return jax.jit(traced, static_argnums=positions, static_argnames=keywords, inline=True)
 
     return compile_body
+
+
+def _require_lined_up(body: Kernel, operands: Any, results: Any) -> None:
+    """A result that has lost some axes would silently lose their sharding too."""
+    rank = max((array.ndim for array in _arrays_in(operands)), default=0)
+    if any(0 < result.ndim < rank for result in _arrays_in(results)):
+        raise TypeError(f"the kernel {body.__name__} drops axes, so it needs a layout=")
 
 
 def _strongly_typed(array: Any) -> jax.Array:
@@ -120,33 +145,3 @@ def _inherited(shape: Shape, mesh: Any, specs: Sequence[Spec]) -> NamedSharding:
                 entries[axis] = spec[axis]
                 taken.update(names)
     return NamedSharding(mesh, PartitionSpec(*entries))
-
-
-def build_on(device: DeviceLike, shape: Shape, creator: Kernel, *arguments: Any) -> jax.Array:
-    """Run a kernel that creates an array of ``shape``, each shard on its own device."""
-    if device is None:
-        return creator(*arguments)
-    sharding = as_sharding(device, shape)
-    ambient = jax.sharding.get_abstract_mesh()
-    if not ambient.empty and ambient.size != sharding.num_devices:
-        # Under jax.set_mesh, every kernel runs on that mesh.
-        return place(creator(*arguments), sharding)
-    arrays = {i: a for i, a in enumerate(arguments) if isinstance(a, jax.Array | np.ndarray)}
-    static = tuple(None if i in arrays else a for i, a in enumerate(arguments))
-    return _build(jax.device_put(arrays, replicated(sharding)), creator, static, sharding)
-
-
-@functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _build(
-    arrays: dict[int, jax.Array], creator: Kernel, static: tuple[Any, ...], sharding: Any
-) -> jax.Array:
-    def run(arrays: dict[int, jax.Array]) -> jax.Array:
-        return creator(*(arrays.get(i, argument) for i, argument in enumerate(static)))
-
-    if not is_explicit(sharding):
-        return constrain(run(arrays), sharding)
-    mesh = sharding.mesh.abstract_mesh
-    target = restricted(NamedSharding(mesh, sharding.spec), mesh.explicit_axes)
-    with jax.sharding.use_abstract_mesh(mesh):
-        built = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=target)(arrays)
-        return constrain(built, sharding)

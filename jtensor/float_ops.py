@@ -10,14 +10,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jtensor._arguments.arrays import ArrayLike, as_array, as_template
-from jtensor._arguments.dtypes import FLOAT, KIND, DTypeLike, inexact_dtype, working_dtype
+from jtensor._arguments.arrays import as_array, as_template
+from jtensor._arguments.dtypes import FLOAT, KIND, inexact_dtype, working_dtype
 from jtensor._arguments.errors import wrong_type
 from jtensor._arguments.host import host_dtype
 from jtensor._arguments.lists import as_data
 from jtensor._arguments.options import as_flag
-from jtensor._arguments.placement import DeviceLike
 from jtensor._arguments.shapes import as_size
+from jtensor._arguments.types import ArrayLike, DeviceLike, DTypeLike
 from jtensor._ops import (
     arithmetic,
     clamping,
@@ -128,7 +128,7 @@ __all__ = [
 ]
 
 
-def float_from_data(data: Any, device: DeviceLike = None) -> jax.Array:
+def float_from_data(data: Any, device: DeviceLike | None = None) -> jax.Array:
     r"""Make a float tensor from data. Integers become JAX's default float.
 
     .. math:: y_i = \mathit{data}_i
@@ -148,7 +148,7 @@ def float_from_data(data: Any, device: DeviceLike = None) -> jax.Array:
 
 
 def float_random(
-    shape: Sequence[int], distribution: Distribution, device: DeviceLike = None, *, key: Any
+    shape: Sequence[int], distribution: Distribution, device: DeviceLike | None = None, *, key: Any
 ) -> jax.Array:
     r"""Draw a float tensor from a distribution.
 
@@ -282,7 +282,7 @@ def float_into_int(tensor: ArrayLike) -> jax.Array:
     return conversion.astype(tensor, int)
 
 
-def float_empty(shape: Sequence[int], device: DeviceLike = None) -> jax.Array:
+def float_empty(shape: Sequence[int], device: DeviceLike | None = None) -> jax.Array:
     r"""Make a float tensor to be filled later. It holds zeros.
 
     .. math:: y_i = 0
@@ -300,7 +300,7 @@ def float_empty(shape: Sequence[int], device: DeviceLike = None) -> jax.Array:
     return creation.empty(shape, device=device)
 
 
-def float_zeros(shape: Sequence[int], device: DeviceLike = None) -> jax.Array:
+def float_zeros(shape: Sequence[int], device: DeviceLike | None = None) -> jax.Array:
     r"""Make a float tensor of zeros.
 
     .. math:: y_i = 0
@@ -318,7 +318,7 @@ def float_zeros(shape: Sequence[int], device: DeviceLike = None) -> jax.Array:
     return creation.zeros(shape, device=device)
 
 
-def float_ones(shape: Sequence[int], device: DeviceLike = None) -> jax.Array:
+def float_ones(shape: Sequence[int], device: DeviceLike | None = None) -> jax.Array:
     r"""Make a float tensor of ones.
 
     .. math:: y_i = 1
@@ -336,7 +336,9 @@ def float_ones(shape: Sequence[int], device: DeviceLike = None) -> jax.Array:
     return creation.ones(shape, device=device)
 
 
-def float_full(shape: Sequence[int], fill_value: Any, device: DeviceLike = None) -> jax.Array:
+def float_full(
+    shape: Sequence[int], fill_value: Any, device: DeviceLike | None = None
+) -> jax.Array:
     r"""Make a float tensor that holds one value.
 
     .. math:: y_i = c
@@ -355,7 +357,7 @@ def float_full(shape: Sequence[int], fill_value: Any, device: DeviceLike = None)
     return creation.full(shape, fill_value, float, device)
 
 
-def float_arange(range: range, device: DeviceLike = None) -> jax.Array:
+def float_arange(range: range, device: DeviceLike | None = None) -> jax.Array:
     r"""Make an integer tensor from a range.
 
     .. math:: y_i = \mathit{start} + i
@@ -373,7 +375,7 @@ def float_arange(range: range, device: DeviceLike = None) -> jax.Array:
     return float_arange_step(range, 1, device)
 
 
-def float_arange_step(range: range, step: int, device: DeviceLike = None) -> jax.Array:
+def float_arange_step(range: range, step: int, device: DeviceLike | None = None) -> jax.Array:
     r"""Make an integer tensor from every ``step``-th value of a range.
 
     .. math:: y_i = \mathit{start} + i \cdot \mathit{step}
@@ -1568,7 +1570,7 @@ def float_to_full_precision(tensor: ArrayLike) -> jax.Array:
     )
 
 
-def float_from_full_precision(tensor: ArrayLike, dtype: DTypeLike = None) -> jax.Array:
+def float_from_full_precision(tensor: ArrayLike, dtype: DTypeLike | None = None) -> jax.Array:
     r"""Convert back from full precision.
 
     .. math:: y_i = \operatorname{round}(x_i)

@@ -7,18 +7,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from jtensor._arguments.arrays import ArrayLike, as_source
-from jtensor._arguments.dtypes import DTypeLike, parse_dtype
+from jtensor._arguments.dtypes import parse_dtype
 from jtensor._arguments.errors import wrong_type
 from jtensor._arguments.foreign import is_tensorflow, is_torch
 from jtensor._arguments.host import ARRAY_TYPES, host_array, host_cast, on_host
+from jtensor._arguments.types import ArrayLike, DTypeLike
 from jtensor._checking.storing import as_scalar
 from jtensor._ops import creation
 
 __all__ = ["convert_like", "full_like", "ones_like", "zeros_like"]
 
 
-def zeros_like(tensor: ArrayLike, dtype: DTypeLike = None) -> Any:
+def zeros_like(tensor: ArrayLike, dtype: DTypeLike | None = None) -> Any:
     r"""Make zeros of a tensor's shape, in its framework and on its device.
 
     .. math:: y_{i_1, \ldots, i_n} = 0
@@ -41,7 +41,7 @@ def zeros_like(tensor: ArrayLike, dtype: DTypeLike = None) -> Any:
     return full_like(tensor, 0, dtype)
 
 
-def ones_like(tensor: ArrayLike, dtype: DTypeLike = None) -> Any:
+def ones_like(tensor: ArrayLike, dtype: DTypeLike | None = None) -> Any:
     r"""Make ones of a tensor's shape, in its framework and on its device.
 
     .. math:: y_{i_1, \ldots, i_n} = 1
@@ -63,7 +63,7 @@ def ones_like(tensor: ArrayLike, dtype: DTypeLike = None) -> Any:
     return full_like(tensor, 1, dtype)
 
 
-def full_like(tensor: ArrayLike, fill_value: Any, dtype: DTypeLike = None) -> Any:
+def full_like(tensor: ArrayLike, fill_value: Any, dtype: DTypeLike | None = None) -> Any:
     r"""Make a constant of a tensor's shape, in its framework and on its device.
 
     .. math:: y_{i_1, \ldots, i_n} = c
@@ -86,7 +86,7 @@ def full_like(tensor: ArrayLike, fill_value: Any, dtype: DTypeLike = None) -> An
     """
     _require_tensor(tensor, "tensor")
     if isinstance(tensor, jax.Array):
-        return creation.full_like(as_source(tensor, "tensor"), fill_value, dtype)
+        return creation.full_like(tensor, fill_value, dtype)
     dtype = parse_dtype(tensor.dtype, "tensor's dtype") if dtype is None else parse_dtype(dtype)
     scalar = on_host(as_scalar(fill_value, "fill_value"), "fill_value")
     value = _hand_over(host_cast(scalar, dtype, "fill_value"), tensor)

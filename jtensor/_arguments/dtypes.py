@@ -1,7 +1,6 @@
 """Which dtypes exist, how they are named, and how they combine."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +8,7 @@ import numpy as np
 
 from jtensor._arguments.errors import ArgumentTypeError, error, show
 from jtensor._arguments.foreign import foreign_dtype_name
-
-DTypeLike = Any
+from jtensor._arguments.types import DTypeLike
 
 BOOL, INTEGER, FLOAT, COMPLEX = range(4)
 KIND: dict[np.dtype, int] = {
@@ -43,7 +41,9 @@ ALWAYS_AVAILABLE = frozenset(KIND.keys() - _NARROWED.keys())
 _WIDEST = tuple(map(np.dtype, ("bool", "int64", "float64", "complex128")))
 _DEFAULTS = tuple(_NARROWED.get(dtype, dtype) for dtype in _WIDEST)
 _PYTHON_KINDS = {"bool": BOOL, "int": INTEGER, "float": FLOAT, "complex": COMPLEX}
-_BY_NAME = {key: dtype for dtype in ALWAYS_AVAILABLE for key in (dtype, dtype.name)}
+_BY_NAME: dict[object, np.dtype] = {
+    key: dtype for dtype in ALWAYS_AVAILABLE for key in (dtype, dtype.name)
+}
 _NAMED_QUICKLY = {type(key) for key in _BY_NAME}
 X64_HINT = "for 64 bits call jax.config.update('jax_enable_x64', True)"
 

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import CONCRETE_TYPES, NUMBER_OR_ARRAY, Tracer, as_number_or_source
+from jtensor._arguments.arrays import NUMBER_OR_ARRAY, Tracer, as_source
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER, KIND
 from jtensor._arguments.errors import ArgumentTypeError, error
@@ -26,7 +26,7 @@ _MAX_ELEMENTS = 2**28
 def as_data(value: Any, name: str, depth: int = 0) -> Any:
     """Read an array, a number or nested lists. Host values keep their width and are not copied."""
     if not isinstance(value, LIST_TYPES):
-        return as_number_or_source(value, name, f"a list, {NUMBER_OR_ARRAY}")
+        return as_source(value, name, f"a list, {NUMBER_OR_ARRAY}")
     shape = _leading_shape(value, name, depth)
     items: Sequence[Any] = value
     for axis, size in enumerate(shape[1:], 1):
@@ -46,7 +46,7 @@ def as_data(value: Any, name: str, depth: int = 0) -> Any:
 
 def as_integers(value: Any, name: str) -> Any:
     """As `as_data`, for indices and lengths. An empty list counts as integers."""
-    if type(value) in CONCRETE_TYPES and value.dtype == _INT32:
+    if isinstance(value, jax.Array) and value.dtype == _INT32:
         return value
     data = as_data(value, name)
     if KIND.get(data.dtype) == INTEGER:

@@ -8,12 +8,10 @@ import jax
 import numpy as np
 from jax.sharding import AxisType, NamedSharding, PartitionSpec, Sharding
 
-from jtensor._arguments.arrays import Data, Tracer
+from jtensor._arguments.arrays import Tracer
 from jtensor._arguments.errors import error, show, wrong_type
-from jtensor._arguments.shapes import Shape, is_symbolic
-
-DeviceLike = Any
-"""A ``jax.Device``, a ``Sharding``, or a string such as ``"cpu"``, ``"gpu"`` or ``"cuda:1"``."""
+from jtensor._arguments.shapes import is_symbolic
+from jtensor._arguments.types import DeviceLike, Shape
 
 
 def as_sharding(device: DeviceLike, shape: Shape) -> Sharding:
@@ -84,7 +82,7 @@ def replicated(sharding: Sharding) -> Sharding:
     return sharding
 
 
-def place(array: Data, sharding: Sharding | None) -> jax.Array:
+def place(array: Any, sharding: Sharding | None) -> jax.Array:
     """Put an array on a sharding, in buffers that the caller's array does not share."""
     if sharding is None:
         return jax.device_put(array)

@@ -6,7 +6,6 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.constants import Constant, remembered
 from jtensor._arguments.dtypes import (
     BOOL,
     COMPLEX,
@@ -52,25 +51,17 @@ def kind_of(operand: Any) -> int:
     return KIND[operand.dtype] if kind is None else kind
 
 
-def plain_scalar(value: Any, dtype: np.dtype) -> Any:
+def plain_scalar(value: Any, dtype: np.dtype) -> np.ndarray | None:
     """Convert the everyday Python numbers quickly; None leaves the rest to the full checks.
 
     Kernels take the result as an argument, so a new value compiles nothing.
     """
     if type(value) is not float and type(value) is not int:
         return None
-    # -0.0 equals 0.0, so its text tells them apart.
-    constant = _plain_constant(value, dtype, value or repr(value))
-    return None if constant is None else constant.as_input()
-
-
-@remembered
-def _plain_constant(value: float, dtype: np.dtype, _key: object) -> Constant | None:
     low, high = _PLAIN_RANGES.get((type(value), dtype), (0, 0))
-    is_plain = (
-        low <= value <= high or value == 1 or (dtype in _HAVE_INFINITY and abs(value) == np.inf)
-    )
-    return Constant(value, dtype) if is_plain else None
+    if low <= value <= high or value == 1 or (dtype in _HAVE_INFINITY and abs(value) == np.inf):
+        return np.array(value, dtype)
+    return None
 
 
 def _rank(dtype: np.dtype) -> tuple[int, int]:

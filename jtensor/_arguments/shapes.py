@@ -1,25 +1,25 @@
 """Sizes, axes and broadcasting. A size may be one of ``jax.export``'s symbolic dimensions."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
-from jtensor._arguments.arrays import Tracer, as_number_or_source
+from jtensor._arguments.arrays import Tracer, as_source
 from jtensor._arguments.dtypes import INTEGER, INTEGER_RANGE, KIND, X64_HINT, default_dtype
 from jtensor._arguments.errors import error, show, wrong_type
+from jtensor._arguments.types import Shape, Size
 
-Size = Any
-"""An ``int`` or a symbolic dimension."""
-Shape = tuple[Size, ...]
+Entry = TypeVar("Entry")
 
 MAX_RANK = 64
 # XLA aborts the process when a buffer, with its temporaries, nears 2**63 bytes.
 _MAX_BYTES = 2**56
 _MAX_INT = 2**63 - 1
 
-is_symbolic = jax.export.is_symbolic_dim
+is_symbolic: Callable[[Any], bool] = jax.export.is_symbolic_dim
 
 
 def as_int(value: Any, name: str) -> Size:
@@ -36,7 +36,7 @@ def _read_int(value: Any, name: str) -> int:
     if isinstance(value, Tracer):
         raise traced_size(name)
     if isinstance(value, int) or hasattr(value, "dtype"):
-        array = as_number_or_source(value, name)
+        array = as_source(value, name)
         if array.ndim == 0 and KIND.get(array.dtype) == INTEGER:
             return int(array)
     raise wrong_type(name, "an integer", value)
@@ -66,7 +66,7 @@ def as_ints(values: Any, name: str) -> Shape:
             return tuple(values.as_list())
         if len(getattr(values, "shape", ())) != 1:
             return (as_int(values, name),)
-        values = np.asarray(as_number_or_source(values, name))
+        values = np.asarray(as_source(values, name))
     if len(values[: MAX_RANK + 1]) > MAX_RANK:
         raise error(ValueError, f"{name} must have at most {MAX_RANK} entries, got more")
     return tuple([as_int(value, name) for value in values])
@@ -114,7 +114,7 @@ def at_least(size: Size, bound: Size) -> bool:
         ) from None
 
 
-def replace_size(shape: Shape, axis: int, *sizes: Size) -> Shape:
+def replace_size(shape: tuple[Entry, ...], axis: int, *sizes: Entry) -> tuple[Entry, ...]:
     return (*shape[:axis], *sizes, *shape[axis + 1 :])
 
 

@@ -5,10 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import Data, Tracer
-from jtensor._arguments.constants import Constant, remembered
+from jtensor._arguments.arrays import Tracer
 from jtensor._arguments.errors import error, show, wrong_type
-from jtensor._arguments.shapes import Shape, Size, as_int, at_least, index_dtype
+from jtensor._arguments.shapes import as_int, at_least, index_dtype
+from jtensor._arguments.types import Data, Shape, Size
 
 _EXPECTED = "a (start, stop) pair, a range or a slice"
 
@@ -44,13 +44,8 @@ def as_window(ranges: Any, shape: Shape) -> tuple[Data, Window]:
         starts.append(start)
     window = (tuple(spans), tuple(steps))
     if small:
-        return _offsets(tuple(starts)).as_input(), window
+        return np.array(starts, np.int32), window
     return jnp.array(starts, max(map(index_dtype, shape))), window
-
-
-@remembered
-def _offsets(starts: tuple[int, ...]) -> Constant:
-    return Constant(starts, np.dtype("int32"))
 
 
 def _as_span(entry: Any, size: Size, axis: int) -> tuple[Size, Size, int]:

@@ -7,12 +7,13 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
-from jtensor._arguments.dtypes import DTypeLike, as_dtype
+from jtensor._arguments.dtypes import as_dtype
 from jtensor._arguments.errors import error, show
 from jtensor._arguments.host import host_cast, host_dtype, on_host
 from jtensor._arguments.options import as_choice, as_flag
-from jtensor._arguments.placement import DeviceLike, as_sharding, place
+from jtensor._arguments.placement import as_sharding, place
 from jtensor._arguments.shapes import MAX_RANK, as_size, require_allocatable
+from jtensor._arguments.types import DeviceLike, DTypeLike
 from jtensor._batches.batch import Batch
 from jtensor._batches.buckets import as_bucket_sizes
 from jtensor._batches.packing import plan_rows
@@ -37,8 +38,8 @@ def pad_stack(
     side: str = "right",
     truncate: bool = False,
     ragged_axes: int = 1,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
 ) -> Batch:
     r"""Put one sequence in each row, padded to a common length. Runs on the host.
 
@@ -101,8 +102,8 @@ def pack(
     rows: Any = None,
     value: Any = 0,
     truncate: bool = False,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
 ) -> Batch:
     r"""Put several whole sequences in each row, in as few rows as it can find. Runs on the host.
 
@@ -220,7 +221,11 @@ def _for_column(option: Any, columns: list[Column], name: str, default: Any) -> 
 
 
 def _fill_columns(
-    columns: list[Column], shape: tuple[int, ...], write: Writer, value: Any, dtype: DTypeLike
+    columns: list[Column],
+    shape: tuple[int, ...],
+    write: Writer,
+    value: Any,
+    dtype: DTypeLike | None,
 ) -> dict[Any, np.ndarray]:
     values = _for_column(value, columns, "value", 0)
     dtypes = _for_column(dtype, columns, "dtype", None)
@@ -237,7 +242,9 @@ def _fill_columns(
     return filled
 
 
-def _transfer(data: dict[Any, np.ndarray], segments: np.ndarray, device: DeviceLike) -> Batch:
+def _transfer(
+    data: dict[Any, np.ndarray], segments: np.ndarray, device: DeviceLike | None
+) -> Batch:
     arrays: list[Any] = [*data.values(), segments]
     if device is None:
         arrays = jax.device_put(arrays)

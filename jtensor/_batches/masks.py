@@ -12,7 +12,8 @@ from jtensor._arguments.casts import saturate
 from jtensor._arguments.errors import error
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_flag
-from jtensor._arguments.shapes import Size, as_size, index_dtype
+from jtensor._arguments.shapes import as_size, index_dtype
+from jtensor._arguments.types import Size
 from jtensor._batches.segments import as_segments, ranks, require_leading_shape, successors
 from jtensor._checking.indices import as_positions, require_at_most
 from jtensor._checking.poison import poisoned

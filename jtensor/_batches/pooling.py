@@ -12,7 +12,8 @@ from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import convert, saturate, widened
 from jtensor._arguments.dtypes import inexact_dtype, require_real, sum_dtype, working_dtype
 from jtensor._arguments.options import as_choice
-from jtensor._arguments.shapes import Size, as_size, index_dtype, require_allocatable
+from jtensor._arguments.shapes import as_size, index_dtype, require_allocatable
+from jtensor._arguments.types import Size
 from jtensor._batches.segments import as_batch_ids, require_leading_shape
 from jtensor._checking.poison import poisoned_write
 from jtensor._kernels import Spec, kernel, spec_of

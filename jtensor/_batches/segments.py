@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import ArrayLike, Data
 from jtensor._arguments.casts import saturate
 from jtensor._arguments.errors import error
 from jtensor._arguments.host import host_cast, host_dtype
 from jtensor._arguments.lists import as_integers
-from jtensor._arguments.shapes import Shape, Size, index_dtype, require_allocatable
+from jtensor._arguments.shapes import index_dtype, require_allocatable
+from jtensor._arguments.types import ArrayLike, Data, Shape, Size
 from jtensor._checking.indices import as_positions, require_at_most
 from jtensor._checking.require import Verdict, require
 from jtensor._ops.addressing import read_across, read_along, write_across, write_along

@@ -5,9 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jtensor._arguments.arrays import CONCRETE_TYPES, Data
+from jtensor._arguments.arrays import Tracer
 from jtensor._arguments.dtypes import INTEGER, INTEGER_RANGE, KIND, default_dtype
-from jtensor._arguments.shapes import Size
+from jtensor._arguments.types import Data, Size
 from jtensor._checking.require import Verdict, require
 
 _UNSIGNED_VIEWS = {
@@ -48,7 +48,11 @@ def _surely_below(indices: Any, limit: int) -> bool:
     """One pass on the host: seen as unsigned, negative numbers are the largest."""
     on_host = type(indices) is np.ndarray
     view = _UNSIGNED_VIEWS.get(indices.dtype)
-    if view is None or not (on_host or type(indices) in CONCRETE_TYPES):
+    if (
+        view is None
+        or not (on_host or isinstance(indices, jax.Array))
+        or isinstance(indices, Tracer)
+    ):
         return False
     try:
         unsigned = indices.view(view[0]) if on_host else np.frombuffer(indices, view[0])

@@ -5,12 +5,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jtensor._arguments.arrays import CONCRETE_TYPES, Data, as_array, as_number_or_source
+from jtensor._arguments.arrays import as_array, as_source
 from jtensor._arguments.casts import Cast, always_fits, fits, misfit_message
 from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.host import host_cast
 from jtensor._arguments.scalars import is_number, is_scalar, plain_scalar
+from jtensor._arguments.types import Data
 from jtensor._checking.require import Verdict, require
 
 
@@ -24,7 +25,7 @@ def storable(
     plain = plain_scalar(value, dtype)
     if plain is not None:
         return plain, None
-    return _storable_source(as_number_or_source(value, name), dtype, name, cast)
+    return _storable_source(as_source(value, name), dtype, name, cast)
 
 
 def _storable_source(source: Any, dtype: np.dtype, name: str, cast: Cast) -> tuple[Data, Verdict]:
@@ -46,7 +47,7 @@ def storable_scalar(value: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdi
 
 def as_scalar(value: Any, name: str) -> Any:
     if not isinstance(value, list | tuple):
-        value = as_number_or_source(value, name)
+        value = as_source(value, name)
         if value.ndim == 0:
             return value
     found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
@@ -57,11 +58,11 @@ def movable(
     values: Any, dtype: np.dtype, name: str, mask: Data | None = None, selects: bool = True
 ) -> tuple[Data, Verdict]:
     """As `storable`, for values that are moved; with a mask, only where it is ``selects``."""
-    if type(values) in CONCRETE_TYPES and values.dtype == dtype:
+    if isinstance(values, jax.Array) and values.dtype == dtype:
         return values, None
     if is_number(values) or is_scalar(values):
         return storable(values, dtype, name)
-    source = as_number_or_source(values, name)
+    source = as_source(values, name)
     if source.ndim and KIND[source.dtype] >= FLOAT and KIND[dtype] <= INTEGER:
         raise error(
             ArgumentTypeError,

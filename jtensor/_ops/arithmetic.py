@@ -8,22 +8,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import CONCRETE_TYPES, as_operand
+from jtensor._arguments.arrays import as_operand, as_operands
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import (
     BOOL,
     FLOAT,
-    FLOAT32,
     INTEGER,
     KIND,
-    NARROW_FLOATS,
     default_dtype,
     inexact_dtype,
     require_real,
     working_dtype,
 )
 from jtensor._arguments.errors import ArgumentTypeError, error
-from jtensor._arguments.scalars import arithmetic_dtype, is_weak, kind_of, plain_scalar
+from jtensor._arguments.scalars import is_weak, kind_of
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import require
 from jtensor._checking.storing import storable
@@ -31,8 +29,6 @@ from jtensor._kernels import Kernel, kernel
 from jtensor._ops.numerics import broadcast_together, true_divide
 
 Lift = Callable[[np.dtype], np.dtype]
-# Dtypes that keep a result for themselves, and meet a Python number in float32.
-_EVERYDAY = NARROW_FLOATS | {FLOAT32}
 
 
 def add(x: Any, y: Any) -> jax.Array:
@@ -205,13 +201,7 @@ def minimum(x: Any, y: Any) -> jax.Array:
 
 def _apply(operation: Kernel, x: Any, y: Any, lift: Lift | None = None) -> jax.Array:
     """Run a kernel in the operands' common dtype, or in what ``lift`` makes of that."""
-    if type(x) in CONCRETE_TYPES and (dtype := x.dtype) in _EVERYDAY:
-        if type(y) in CONCRETE_TYPES and y.dtype is dtype:
-            return operation(x, y, None)
-        if (scalar := plain_scalar(y, FLOAT32)) is not None:
-            return operation(x, scalar, None)
-    x, y = as_operand(x, "x"), as_operand(y, "y")
-    dtype = arithmetic_dtype((x, y), "x and y")
+    x, y, dtype = as_operands(x, y)
     dtype = dtype if lift is None else lift(dtype)
     x, x_fits = storable(x, working_dtype(dtype), "x") if is_weak(x) else (x, None)
     y, y_fits = storable(y, working_dtype(dtype), "y") if is_weak(y) else (y, None)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import Data, as_array, as_number_or_source, as_operand
+from jtensor._arguments.arrays import as_array, as_operand, as_source
 from jtensor._arguments.casts import (
     Cast,
     always_fits,
@@ -20,6 +20,7 @@ from jtensor._arguments.casts import (
 from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND, available, promote, require_real
 from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype, is_weak, plain_scalar
 from jtensor._arguments.shapes import broadcast_shape
+from jtensor._arguments.types import Data
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
@@ -56,6 +57,8 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> jax.Array:
         bounds = [as_operand(bound, "each bound") for bound in (min, max) if bound is not None]
         x = storable(x, arithmetic_dtype([x, *bounds], "x, min and max"), "x")[0]
     dtype = x.dtype
+    low: Data | None
+    high: Data | None
     low, high = plain_scalar(min, dtype), plain_scalar(max, dtype)
     plain = (low is None) == (min is None) and (high is None) == (max is None)
     if plain and (min is None or max is None or min <= max):
@@ -77,7 +80,7 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> jax.Array:
 
 
 def _as_bound(value: Any, name: str) -> Any:
-    bound = as_number_or_source(value, name)
+    bound = as_source(value, name)
     if bound.dtype == object:
         bound = np.asarray(number_as_float64(bound.item(), np.dtype("float32")))
     require_real(bound.dtype, name)
@@ -95,7 +98,7 @@ def _result_dtype(dtype: np.dtype, bounds: list[Any]) -> np.dtype:
     return dtype
 
 
-def _usable(bound: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdict]:
+def _usable(bound: Any, dtype: np.dtype, name: str) -> tuple[Data | None, Verdict]:
     if bound is None:
         return None, None
     verdict = None

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import as_array, as_number_or_source
+from jtensor._arguments.arrays import as_array, as_source
 from jtensor._arguments.casts import convert, integer_bounds, number_as_float64, saturate, widened
 from jtensor._arguments.dtypes import (
     BOOL,
@@ -212,7 +212,7 @@ def _compare(relation: Relation, x: Any, y: Any) -> jax.Array:
 def _as_side(value: Any, name: str) -> Any:
     if type(value) in NUMBER_TYPES:
         return value
-    source = as_number_or_source(value, name)
+    source = as_source(value, name)
     return source.item() if is_number(value) else source
 
 

@@ -8,12 +8,13 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jtensor._arguments.arrays import ArrayLike, Tracer, as_array, as_source
+from jtensor._arguments.arrays import Tracer, as_array, as_template
 from jtensor._arguments.casts import Cast, convert
-from jtensor._arguments.dtypes import DTypeLike, as_dtype
+from jtensor._arguments.dtypes import as_dtype
 from jtensor._arguments.errors import error
 from jtensor._arguments.host import host_array
-from jtensor._arguments.placement import DeviceLike, as_sharding, place
+from jtensor._arguments.placement import as_sharding, place
+from jtensor._arguments.types import ArrayLike, DeviceLike, DTypeLike
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable
 from jtensor._kernels import kernel
@@ -111,7 +112,7 @@ def device_of(x: ArrayLike) -> Any:
         >>> jt.device_of(jt.zeros(2, device="cpu")).platform
         'cpu'
     """
-    x = as_source(x, "x")
+    x = as_template(x, "x")
     if isinstance(x, Tracer):
         raise error(
             TypeError,

@@ -12,7 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.shapes import Shape, is_symbolic
+from jtensor._arguments.shapes import is_symbolic
+from jtensor._arguments.types import Shape
 
 _LARGE = range(2**16, 2**30)
 _THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))

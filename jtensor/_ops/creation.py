@@ -6,31 +6,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import (
-    ArrayLike,
-    Data,
-    as_template,
-    plain_scalar_for,
-    without_gradient,
-)
-from jtensor._arguments.dtypes import FLOAT, KIND, DTypeLike, as_dtype, default_dtype
+from jtensor._arguments.arrays import as_template, without_gradient
+from jtensor._arguments.dtypes import FLOAT, KIND, as_dtype, default_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.host import host_cast, host_dtype
 from jtensor._arguments.lists import as_data
 from jtensor._arguments.options import as_flag
-from jtensor._arguments.placement import DeviceLike, as_sharding, place
+from jtensor._arguments.placement import as_sharding, place
 from jtensor._arguments.scalars import NUMBER_TYPES
-from jtensor._arguments.shapes import Shape, as_shape
+from jtensor._arguments.shapes import as_shape
+from jtensor._arguments.types import ArrayLike, Data, DeviceLike, DTypeLike, Shape
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import as_scalar, storable, storable_scalar
-from jtensor._kernels import build_on, kernel
+from jtensor._kernels import kernel
 from jtensor._ops.conversion import cast
 from jtensor._ops.numerics import placed_like, spread
+from jtensor._placing import build_on
 
 
 def from_data(
-    data: Any, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool | None = None
+    data: Any,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool | None = None,
 ) -> jax.Array:
     r"""Copy numbers, nested lists or any framework's tensor into a JAX array.
 
@@ -69,8 +68,8 @@ def from_data(
 def full(
     shape: Any,
     fill_value: Any,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> jax.Array:
     r"""Make an array that holds one value everywhere.
@@ -101,7 +100,10 @@ def full(
 
 
 def zeros(
-    shape: Any, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+    shape: Any,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
 ) -> jax.Array:
     r"""Make an array of zeros.
 
@@ -127,7 +129,10 @@ def zeros(
 
 
 def ones(
-    shape: Any, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+    shape: Any,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
 ) -> jax.Array:
     r"""Make an array of ones.
 
@@ -153,7 +158,10 @@ def ones(
 
 
 def empty(
-    shape: Any, dtype: DTypeLike = None, device: DeviceLike = None, requires_grad: bool = False
+    shape: Any,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
+    requires_grad: bool = False,
 ) -> jax.Array:
     r"""Make an array to be filled later. It holds zeros: XLA has no uninitialised arrays.
 
@@ -181,8 +189,8 @@ def empty(
 def full_like(
     input: ArrayLike,
     fill_value: Any,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> jax.Array:
     r"""Make a constant array with the shape, dtype and placement of another.
@@ -206,9 +214,6 @@ def full_like(
         >>> jt.full_like(jnp.arange(3), 2.5, dtype="float32")
         Array([2.5, 2.5, 2.5], dtype=float32)
     """
-    inherits_all = dtype is None and device is None and requires_grad is False
-    if inherits_all and (value := plain_scalar_for(input, fill_value)) is not None:
-        return _full_like(input, value, None)
     template = as_template(input, "input")
     dtype = template.dtype if dtype is None else as_dtype(dtype)
     value, verdict = _fill_value(fill_value, dtype, requires_grad)
@@ -221,8 +226,8 @@ def full_like(
 
 def zeros_like(
     tensor: ArrayLike,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> jax.Array:
     r"""Make zeros with the shape, dtype and placement of another array.
@@ -251,8 +256,8 @@ def zeros_like(
 
 def ones_like(
     tensor: ArrayLike,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> jax.Array:
     r"""Make ones with the shape, dtype and placement of another array.
@@ -280,8 +285,8 @@ def ones_like(
 
 def empty_like(
     tensor: ArrayLike,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
     requires_grad: bool = False,
 ) -> jax.Array:
     r"""Make an array like another, to be filled later. It holds zeros, as :func:`empty` does.
@@ -308,7 +313,11 @@ def empty_like(
 
 
 def _constant_like(
-    tensor: ArrayLike, constant: int, dtype: DTypeLike, device: DeviceLike, requires_grad: bool
+    tensor: ArrayLike,
+    constant: int,
+    dtype: DTypeLike | None,
+    device: DeviceLike | None,
+    requires_grad: bool,
 ) -> jax.Array:
     template = as_template(tensor, "tensor")
     dtype = None if dtype is None else as_dtype(dtype)

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import ArrayLike, Data, as_array
+from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import FLOAT, INTEGER_RANGE, KIND, require_real
 from jtensor._arguments.errors import error
 from jtensor._arguments.shapes import as_axis, as_int, index_dtype, replace_size
+from jtensor._arguments.types import ArrayLike, Data
 from jtensor._ops.addressing import read_along
 from jtensor._ops.cpu_forms import is_large_and_whole, on_cpu
 from jtensor._ops.numerics import masked

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import ArrayLike, Data, as_array
+from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import saturate
 from jtensor._arguments.dtypes import NARROW_FLOATS, working_dtype
 from jtensor._arguments.errors import error
@@ -16,8 +16,6 @@ from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import (
     MAX_RANK,
-    Shape,
-    Size,
     as_axis,
     at_least,
     index_dtype,
@@ -25,6 +23,7 @@ from jtensor._arguments.shapes import (
     replace_size,
     require_broadcasts_to,
 )
+from jtensor._arguments.types import ArrayLike, Data, Shape, Size
 from jtensor._checking.indices import as_positions, require_below
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict

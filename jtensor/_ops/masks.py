@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import ArrayLike, as_array, as_mask, as_operand, plain_scalar_for
+from jtensor._arguments.arrays import as_array, as_mask, as_operand
 from jtensor._arguments.dtypes import promote
 from jtensor._arguments.scalars import arithmetic_dtype, is_scalar
 from jtensor._arguments.shapes import broadcast_shape, require_broadcasts_to
+from jtensor._arguments.types import ArrayLike
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.storing import movable, storable
 from jtensor._kernels import kernel, like_operands
@@ -73,8 +74,6 @@ def mask_fill(x: ArrayLike, mask: ArrayLike, value: Any) -> jax.Array:
         >>> jt.mask_fill(jnp.ones(3), jnp.array([False, True, False]), -jnp.inf)
         Array([  1., -inf,   1.], dtype=float32)
     """
-    if (scalar := plain_scalar_for(x, value)) is not None:
-        return _mask_fill(x, as_mask(mask, "mask"), scalar)
     x, mask = as_array(x, "x"), as_mask(mask, "mask")
     if not getattr(value, "shape", ()):
         value, verdict = storable(value, x.dtype, "value")

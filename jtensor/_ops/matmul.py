@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jtensor._arguments.arrays import ArrayLike, as_array
+from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import FLOAT, KIND, NARROW_FLOATS, promote, working_dtype
 from jtensor._arguments.errors import error, show
 from jtensor._arguments.shapes import broadcast_shape
+from jtensor._arguments.types import ArrayLike
 from jtensor._kernels import Spec, kernel, spec_of
 
 

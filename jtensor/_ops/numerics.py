@@ -11,7 +11,8 @@ from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import FLOAT32, NARROW_FLOATS
-from jtensor._arguments.shapes import Shape, broadcast_shape, require_allocatable
+from jtensor._arguments.shapes import broadcast_shape, require_allocatable
+from jtensor._arguments.types import Shape
 
 
 def broadcast_together(dtype: np.dtype, **operands: jax.Array) -> list[jax.Array]:

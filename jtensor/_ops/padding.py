@@ -9,18 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import (
-    CONCRETE_TYPES,
-    ArrayLike,
-    as_array,
-    as_template,
-    plain_scalar_for,
-)
+from jtensor._arguments.arrays import as_array, as_template
 from jtensor._arguments.errors import error, show, wrong_type
 from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import (
-    Shape,
-    Size,
     as_axes,
     as_shape,
     as_size,
@@ -28,6 +20,7 @@ from jtensor._arguments.shapes import (
     index_dtype,
     require_allocatable,
 )
+from jtensor._arguments.types import ArrayLike, Shape, Size
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
 from jtensor._kernels import kernel
@@ -65,12 +58,6 @@ def pad_constant_like(
                [-1, -1, -1]], dtype=int32)
     """
     x = as_template(x, "x")
-    if (
-        name is None
-        and type(x) in CONCRETE_TYPES
-        and (value := plain_scalar_for(y, pad_value)) is not None
-    ):
-        return _pad_constant_like(x, y, value, (), None)
     y = as_array(y, "y")
     if name is not None and not isinstance(name, str):
         raise wrong_type("name", "a string or None", name)
@@ -176,7 +163,7 @@ def _as_widths(widths: Any, rank: int) -> Widths:
     if len(widths) == rank:
         pairs = tuple([as_shape(pair, "widths") for pair in widths])
         if all(len(pair) == 2 for pair in pairs):
-            return pairs
+            return tuple([(before, after) for before, after in pairs])
     raise error(ValueError, f"widths must be {expected}, got {show(widths)}")
 
 

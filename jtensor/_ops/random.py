@@ -8,27 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import Data
 from jtensor._arguments.casts import Cast, convert, fits, namespace, widened
-from jtensor._arguments.dtypes import (
-    BOOL,
-    FLOAT,
-    KIND,
-    DTypeLike,
-    as_dtype,
-    default_dtype,
-    working_dtype,
-)
+from jtensor._arguments.dtypes import BOOL, FLOAT, KIND, as_dtype, default_dtype, working_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error
-from jtensor._arguments.placement import DeviceLike
 from jtensor._arguments.random_keys import as_key, as_key_argument
-from jtensor._arguments.shapes import Shape, as_shape, require_allocatable, require_broadcasts_to
+from jtensor._arguments.shapes import as_shape, require_allocatable, require_broadcasts_to
+from jtensor._arguments.types import Data, DeviceLike, DTypeLike, Shape
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
-from jtensor._kernels import build_on, kernel
+from jtensor._kernels import kernel
 from jtensor._ops.cpu_forms import has_unrolled_draws, on_cpu, unrolled_normal, unrolled_uniform
 from jtensor._ops.numerics import spread
+from jtensor._placing import build_on
 
 
 def rand(
@@ -37,8 +29,8 @@ def rand(
     *,
     low: Any = 0.0,
     high: Any = 1.0,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
 ) -> jax.Array:
     r"""Draw uniformly from ``[low, high)``. Rounding never reaches ``high``.
 
@@ -79,8 +71,8 @@ def randn(
     *,
     mean: Any = 0.0,
     std: Any = 1.0,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
 ) -> jax.Array:
     r"""Draw from a normal distribution.
 
@@ -115,7 +107,12 @@ def randn(
 
 
 def bernoulli(
-    key: Any, shape: Any, *, p: Any = 0.5, dtype: DTypeLike = None, device: DeviceLike = None
+    key: Any,
+    shape: Any,
+    *,
+    p: Any = 0.5,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
 ) -> jax.Array:
     r"""Draw ones with probability ``p`` and zeros otherwise.
 
@@ -147,7 +144,7 @@ def bernoulli(
     return poisoned(draws, *verdicts)
 
 
-def _float_dtype(dtype: DTypeLike) -> np.dtype:
+def _float_dtype(dtype: DTypeLike | None) -> np.dtype:
     dtype = default_dtype(FLOAT) if dtype is None else as_dtype(dtype)
     if KIND[dtype] != FLOAT:
         raise error(ArgumentTypeError, f"dtype must be a float dtype, got {dtype}")

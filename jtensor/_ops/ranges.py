@@ -16,7 +16,6 @@ from jtensor._arguments.dtypes import (
     FLOAT32,
     INTEGER,
     KIND,
-    DTypeLike,
     as_dtype,
     default_dtype,
     require_real,
@@ -24,17 +23,17 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.errors import ArgumentTypeError, error, show, wrong_type
 from jtensor._arguments.host import host_cast
-from jtensor._arguments.placement import DeviceLike
 from jtensor._arguments.shapes import (
-    Size,
     as_int,
     index_dtype,
     is_symbolic,
     require_allocatable,
     traced_size,
 )
+from jtensor._arguments.types import DeviceLike, DTypeLike, Size
 from jtensor._checking.storing import as_scalar
-from jtensor._kernels import build_on, kernel
+from jtensor._kernels import kernel
+from jtensor._placing import build_on
 
 
 def arange(
@@ -42,8 +41,8 @@ def arange(
     stop: Any = None,
     step: Any = 1,
     *,
-    dtype: DTypeLike = None,
-    device: DeviceLike = None,
+    dtype: DTypeLike | None = None,
+    device: DeviceLike | None = None,
 ) -> jax.Array:
     r"""Count from ``start`` up to, and never including, ``stop``.
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import ArrayLike, Data, as_array, as_mask
+from jtensor._arguments.arrays import as_array, as_mask
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import (
     COMPLEX,
@@ -21,6 +21,7 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.options import as_flag
 from jtensor._arguments.shapes import MAX_RANK, as_axes, as_axis, index_dtype
+from jtensor._arguments.types import ArrayLike, Data
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import require
 from jtensor._checking.storing import storable_scalar

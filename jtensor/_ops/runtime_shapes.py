@@ -7,20 +7,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.dtypes import DTypeLike, as_dtype
+from jtensor._arguments.dtypes import as_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error, show
 from jtensor._arguments.lists import as_integers
-from jtensor._arguments.placement import DeviceLike
-from jtensor._arguments.shapes import Shape, as_shape, index_dtype
+from jtensor._arguments.shapes import as_shape, index_dtype
+from jtensor._arguments.types import DeviceLike, DTypeLike, Shape
 from jtensor._checking.indices import as_positions, require_at_most
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
-from jtensor._kernels import build_on, kernel
+from jtensor._kernels import kernel
 from jtensor._ops.creation import filled, value_dtype
 from jtensor._ops.numerics import spread
+from jtensor._placing import build_on
 
 
-def fill(dims: Any, value: Any, dtype: DTypeLike = None, device: DeviceLike = None) -> jax.Array:
+def fill(
+    dims: Any, value: Any, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> jax.Array:
     r"""Make an array of shape ``dims`` from one scalar, which is all that the program stores.
 
     .. math:: y_{i_1, \ldots, i_n} = \mathit{value} \qquad 0 \le i_k < \mathit{dims}_k

@@ -9,13 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import ArrayLike, as_array
+from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import Cast, convert
 from jtensor._arguments.dtypes import promote
 from jtensor._arguments.errors import error, wrong_type
 from jtensor._arguments.shapes import (
-    Shape,
-    Size,
     as_axes,
     as_axis,
     as_ints,
@@ -24,6 +22,7 @@ from jtensor._arguments.shapes import (
     replace_size,
     require_allocatable,
 )
+from jtensor._arguments.types import ArrayLike, Shape, Size
 from jtensor._checking.poison import poisoned_write
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, Spec, kernel, like_operands, spec_of

@@ -7,13 +7,11 @@ import jax
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import ArrayLike, as_array
+from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import saturate
 from jtensor._arguments.errors import error
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.shapes import (
-    Shape,
-    Size,
     as_axis,
     as_size,
     at_least,
@@ -21,6 +19,7 @@ from jtensor._arguments.shapes import (
     is_symbolic,
     require_broadcasts_to,
 )
+from jtensor._arguments.types import ArrayLike, Shape, Size
 from jtensor._arguments.windows import Window, as_window, selected_shape
 from jtensor._checking.indices import as_positions, require_below
 from jtensor._checking.poison import poisoned, poisoned_write

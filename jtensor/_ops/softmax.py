@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import ArrayLike
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import inexact_dtype, require_real, working_dtype
+from jtensor._arguments.types import ArrayLike
 from jtensor._kernels import kernel
 from jtensor._ops.masks import full_size
 from jtensor._ops.numerics import masked

@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jtensor._arguments.arrays import CONCRETE_TYPES, Data, as_operand
+from jtensor._arguments.arrays import as_operand
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import (
-    ALWAYS_AVAILABLE,
     BOOL,
     FLOAT,
     KIND,
@@ -21,9 +20,9 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.scalars import NUMBER_TYPES
+from jtensor._arguments.types import Data
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
-from jtensor._ops.cpu_sine import sine
 from jtensor._ops.numerics import placed_like
 
 
@@ -280,8 +279,6 @@ def erf(x: Any) -> jax.Array:
 
 
 def _operand(x: Any, lowest_kind: int = FLOAT) -> Data:
-    if type(x) in CONCRETE_TYPES and x.dtype in ALWAYS_AVAILABLE:
-        return x
     x = as_operand(x, "x")
     kind = NUMBER_TYPES.get(type(x))
     return x if kind is None else storable(x, default_dtype(max(kind, lowest_kind)), "x")[0]
@@ -304,17 +301,9 @@ _log = _inexact(lax.log)
 _log1p = _inexact(lax.log1p)
 _sqrt = _inexact(lax.sqrt)
 _rsqrt = _inexact(lax.rsqrt)
+_sin = _inexact(lax.sin)
+_cos = _inexact(lax.cos)
 _tanh = _inexact(lax.tanh)
-
-
-@_inexact
-def _sin(x: jax.Array) -> jax.Array:
-    return sine(x, quarter_turns=0)
-
-
-@_inexact
-def _cos(x: jax.Array) -> jax.Array:
-    return sine(x, quarter_turns=1)
 
 
 @_inexact

@@ -1,0 +1,49 @@
+"""Axes by name, as in ``"... length width, classes width -> ... length"``.
+
+A name stands for one size wherever it occurs, and a leading ``...`` for the same leading axes.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from jtensor._arguments.errors import error
+from jtensor._arguments.shapes import Entry
+from jtensor._arguments.types import Shape
+
+Pattern = tuple[str, ...]
+
+
+class Signature(NamedTuple):
+    operands: tuple[Pattern, ...]
+    results: tuple[Pattern, ...]
+
+
+def parse_signature(text: str) -> Signature:
+    sides = (tuple(tuple(each.split()) for each in side.split(",")) for side in text.split("->"))
+    return Signature(*sides)
+
+
+def by_name(pattern: Pattern, entries: tuple[Entry, ...]) -> dict[str, tuple[Entry, ...]]:
+    """Deal out an array's sizes, or anything else that it has for each axis, to the names."""
+    start = len(entries) - len(pattern)
+    return {
+        name: entries[: start + 1] if name == "..." else (entries[start + place],)
+        for place, name in enumerate(pattern)
+    }
+
+
+def require_signature(signature: Signature, shapes: Mapping[str, Shape | None]) -> None:
+    """Check the operands' shapes, which come in order, with None for one that is absent."""
+    known: dict[str, tuple[Shape, str]] = {}
+    for pattern, (operand, shape) in zip(signature.operands, shapes.items(), strict=False):
+        if shape is None:
+            continue
+        expected = f"{operand} must have shape [{', '.join(pattern)}]"
+        rank = len(pattern) - ("..." in pattern)
+        if len(shape) < rank or (len(shape) > rank and "..." not in pattern):
+            raise error(ValueError, f"{expected}, got shape {shape}")
+        for name, sizes in by_name(pattern, shape).items():
+            first, source = known.setdefault(name, (sizes, operand))
+            if sizes != first:
+                agreed = f"the leading axes {first}" if name == "..." else f"the {name} {first[0]}"
+                raise error(ValueError, f"{expected} with {agreed} of {source}, got shape {shape}")
