@@ -34,6 +34,12 @@ def x32():
         yield
 
 
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
 @pytest.fixture(autouse=True, scope="module")
 def _release_programs():
     """Each compiled program holds memory mappings, of which a process may have only so many."""
@@ -71,3 +77,7 @@ def pytest_collection_modifyitems(items):
         names = [*item.fixturenames, *(each for each in parameters if isinstance(each, str))]
         if FRAMEWORKS.keys() & names:
             item.add_marker("frameworks")
+        if {"x32", "x64"} & set(item.fixturenames):
+            item.add_marker("sets_x64")
+        if item.get_closest_marker("once"):
+            item.add_marker("slow")

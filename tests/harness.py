@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import SHAPE
+from cases import BURN, SHAPE
 
 DTYPES = {
     "f": ["float32", "float16", "bfloat16"],
@@ -17,10 +17,9 @@ DTYPES = {
 }
 
 
-def each_case(cases, burn_is_slow=False):
-    """float_ops only forwards its arguments, so its costlier checks can wait for the full suite."""
-    slow = [pytest.mark.slow] * burn_is_slow
-    marked = [pytest.param(c, id=c.id, marks=slow * c.name.startswith("float_")) for c in cases]
+def each_case(cases, burn=()):
+    """``burn`` marks the cases of float_ops, which only forwards its arguments."""
+    marked = [pytest.param(c, id=c.id, marks=burn if c in BURN else ()) for c in cases]
     return pytest.mark.parametrize("case", marked)
 
 
@@ -34,15 +33,25 @@ def make_inputs(case, dtype="float32", shape=SHAPE, seed=0):
     return [np.asarray(make(rng, shape, jnp.dtype(dtype))) for make in case.inputs]
 
 
-def is_inexact(array):
-    return jnp.issubdtype(array.dtype, jnp.inexact)
+def array(values, dtype="float32"):
+    return jnp.asarray(np.array(values, jnp.dtype(dtype)))
 
 
-def widen(array):
-    array = np.asarray(array)
-    if array.dtype == bool:
-        return array
-    return array.astype(complex if np.iscomplexobj(array) else float if is_inexact(array) else int)
+def gradient(function, x):
+    return jax.grad(lambda x: function(x).astype("float32").sum())(x)
+
+
+def is_inexact(values):
+    return jnp.issubdtype(values.dtype, jnp.inexact)
+
+
+def widen(values):
+    values = np.asarray(values)
+    if values.dtype == bool:
+        return values
+    return values.astype(
+        complex if np.iscomplexobj(values) else float if is_inexact(values) else int
+    )
 
 
 def as_tuple(results):

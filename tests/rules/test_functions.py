@@ -26,13 +26,13 @@ import jtensor as jt
 def test_every_public_function_is_covered():
     public = {*jt.__all__, *jt.float_ops.__all__, *jt.interop.__all__} - {"float_ops", "interop"}
     covered = {case.name for case in CASES} | {case.label for case in CASES}
-    for module, names in TESTED_ELSEWHERE.items():
-        source = Path(__file__).with_name(f"{module}.py").read_text()
+    for folder, names in TESTED_ELSEWHERE.items():
+        source = "".join(map(Path.read_text, (Path(__file__).parents[1] / folder).glob("*.py")))
         covered.update(name for name in names if re.search(rf"\.{name}\b", source))
     assert public - covered == set()
 
 
-@each_case(CASES)
+@each_case(CASES, burn=pytest.mark.slow)
 def test_eager_jit_and_vmap_in_every_dtype(case):
     batches = {d: [make_inputs(case, d, seed=seed) for seed in (0, 1)] for d in dtypes_of(case)}
 
@@ -62,6 +62,7 @@ def test_empty_and_0d_arrays(case):
         assert_matches(case, case.call(*inputs), expected(case, inputs))
 
 
+@pytest.mark.slow
 @each_case(CORE)
 def test_scan_and_checked(case):
     inputs = make_inputs(case)
@@ -86,7 +87,7 @@ def _differentiable(case):
     return gives_floats and any(map(is_inexact, make_inputs(case)))
 
 
-@each_case([case for case in CASES if _differentiable(case)], burn_is_slow=True)
+@each_case([case for case in CASES if _differentiable(case)], burn=pytest.mark.once)
 def test_derivatives_against_differences_of_the_oracle(case):
     dtypes = [d for d in dtypes_of(case) if jnp.issubdtype(jnp.dtype(d), jnp.floating)]
     problems = {dtype: _derivative_problem(case, dtype) for dtype in dtypes}

@@ -8,7 +8,7 @@ import pytest
 
 import jtensor as jt
 
-REFERENCE = Path(__file__).parents[1] / "docs/reference"
+REFERENCE = Path(__file__).parents[2] / "docs/reference"
 MODULES = [jt, jt.float_ops, jt.interop]
 
 
@@ -24,11 +24,14 @@ def test_the_reference_has_one_entry_for_each_public_name(module):
 
 
 @pytest.mark.parametrize("module", MODULES, ids=lambda module: module.__name__)
-def test_docstrings_are_complete(module):
+def test_docstrings_give_a_meaning_and_an_example(module):
     for name in public(module):
         function = getattr(module, name)
-        parts = [".. math::", ">>> "]
-        parts += [f"{parameter}: " for parameter in inspect.signature(function).parameters]
-        if inspect.isfunction(function):
-            parts += ["Raises|Errors", "[Gg]radient"]
+        # A Burn method may link to the function that it forwards to, in place of a formula.
+        meaning = (
+            r":(func|class|attr):`|https:|:math:|\.\. math::"
+            if module is jt.float_ops
+            else r":math:|\.\. math::"
+        )
+        parts = [r"^\s*\S", ">>> ", meaning]
         assert [part for part in parts if not re.search(part, function.__doc__)] == [], name

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 
 
 def run(*command, cwd):
@@ -17,7 +17,7 @@ def run(*command, cwd):
     return done.stdout
 
 
-@pytest.mark.slow
+@pytest.mark.once
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_the_readme_and_the_demo(source, tmp_path):
     if source == "wheel":

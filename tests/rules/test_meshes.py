@@ -11,6 +11,8 @@ from meshes import each_axis_type, make_mesh
 
 import jtensor as jt
 
+pytestmark = pytest.mark.slow
+
 
 def row_spec(x):
     return P("d") if x.shape[:1] == (ROWS,) else P()
@@ -21,7 +23,7 @@ def shard(inputs, mesh, spec_of=row_spec):
 
 
 @each_axis_type
-@each_case(CASES, burn_is_slow=True)
+@each_case(CASES, burn=pytest.mark.once)
 def test_sharded_rows(case, axis_type):
     mesh, inputs = make_mesh(axis_type), make_inputs(case)
     sharded = shard(inputs, mesh)

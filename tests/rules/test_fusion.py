@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from cases import CORE, WIDTH
 
+pytestmark = pytest.mark.slow
 ROWS = 2**15
 SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -3.0, 100.0, -100.0, 1e-20, 1e15]
 

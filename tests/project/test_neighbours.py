@@ -68,6 +68,7 @@ except IndexError as error:
 """
 
 
+@pytest.mark.slow
 def test_persistent_compilation_cache(tmp_path):
     command = [sys.executable, "-c", CACHED_PROGRAM, tmp_path]
     runs = [subprocess.check_output(command, text=True).split() for _ in range(2)]

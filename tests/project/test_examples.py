@@ -17,7 +17,7 @@ from text_data import as_sequences, load_paragraphs
 
 import jtensor as jt
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+EXAMPLES = Path(__file__).parents[2] / "examples"
 LAYOUTS = {
     "right": jt.pad_stack,
     "left": lambda sequences: jt.pad_stack(sequences, side="left"),
@@ -42,6 +42,7 @@ def finish(process, status=0):
     return errors if status else output
 
 
+@pytest.mark.slow
 def test_the_demo_beats_its_baseline_on_a_short_text_with_one_compilation(tmp_path):
     (tmp_path / "text").write_text(topics["assignment"], "utf-8")
     output = finish(start("train_text.py", tmp_path / "text"))
@@ -53,6 +54,7 @@ def test_the_demo_beats_its_baseline_on_a_short_text_with_one_compilation(tmp_pa
 @pytest.mark.parametrize(
     ("content", "cause"), [("text".encode("utf-16"), "as UTF-8"), (b"\n\n", "too little text")]
 )
+@pytest.mark.slow
 def test_the_demo_names_what_is_wrong_with_a_file(tmp_path, content, cause):
     (tmp_path / "text").write_bytes(content)
     assert cause in finish(start("train_text.py", tmp_path / "text"), status=2)
@@ -101,6 +103,7 @@ def test_outputs_loss_and_gradients_agree_on_every_layout(build, one_at_a_time):
         np.testing.assert_allclose(actual, target, atol=2e-5)
 
 
+@pytest.mark.slow
 def test_two_processes_match_one():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -135,6 +138,7 @@ def distilgpt2(transformers):
     return gpt2, (config, weights), reference, [tokenizer.encode(p).ids for p in gpt2.PROMPTS]
 
 
+@pytest.mark.slow
 def test_gpt2_matches_transformers(distilgpt2, torch):
     gpt2, model, reference, prompts = distilgpt2
     wanted = [reference(torch.tensor([prompt])).logits[0] for prompt in prompts]

@@ -10,8 +10,9 @@ import pytest
 import jtensor as jt
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "module", ["jtensor", "interop", pytest.param("float_ops", marks=pytest.mark.slow)]
+    "module", ["jtensor", "interop", pytest.param("float_ops", marks=pytest.mark.once)]
 )
 def test_hostile_arguments(module):
     command = [sys.executable, "-Werror", Path(__file__).with_name("hostile.py"), module]

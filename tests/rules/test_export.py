@@ -22,13 +22,15 @@ def symbolic(text, dtype="float32", **options):
     return jax.ShapeDtypeStruct(export.symbolic_shape(text, **options), jnp.dtype(dtype))
 
 
-@each_case(CASES, burn_is_slow=True)
+@pytest.mark.slow
+@each_case(CASES, burn=pytest.mark.once)
 def test_survives_serialisation(case):
     inputs = make_inputs(case)
     restored = round_trip(case.call, *inputs)
     assert_matches(case, restored.call(*inputs), expected(case, inputs))
 
 
+@pytest.mark.slow
 @each_case(CORE)
 def test_symbolic_rows(case):
     (rows,) = export.symbolic_shape("rows")

@@ -1,0 +1,59 @@
+"""Arithmetic on two operands."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from harness import array, gradient
+from outcomes import assert_gives, assert_refused
+
+import jtensor as jt
+
+
+@pytest.mark.usefixtures("x32", "promoting")
+@pytest.mark.parametrize("operation", [jt.add, jt.sub, jt.mul, jt.pow, jt.minimum])
+def test_a_scalar_must_fit_the_integer_array(operation):
+    assert_refused(ValueError, "300", operation, array([1], "uint8"), 300)
+    assert_refused(ValueError, "-1", operation, -1, array([1], "uint8"))
+
+
+@pytest.mark.usefixtures("x32", "promoting")
+def test_division_is_true():
+    assert_gives([1, 2], jt.div, array([41, 82]), 41)
+    assert_gives([1], jt.div, array([41], "int32"), 41.0)
+    assert_gives(1, jt.mean, array([1] * 41))
+    assert_gives([1], lambda x: jt.pool(x, jnp.ones(41, "int32"), 1), array([1] * 41))
+    assert_gives([1, 2], jax.vmap(jt.div, (0, None)), array([41, 82]), 41.0)
+    assert_gives([1, 2], lambda y: jt.div(np.float32([41, 82]), y), 41.0)
+    assert_gives([[1, 2]], jt.div, array([[41, 82]]), 41)
+    assert_gives([1, 1], lambda y: jt.div(jt.full(2, y), y), 41.0)
+    assert_gives([1, 1], lambda one: jt.mean(jt.full((2, 41), one), 1), 1.0)
+    x = np.arange(1, 5000, dtype="float32")
+    assert_gives(x / 41 / 7, lambda x: jt.div(jt.div(x, 41), 7), x)
+
+
+@pytest.mark.usefixtures("x32", "promoting")
+def test_integer_powers_use_the_whole_exponent():
+    assert_gives([0, 1, 1], jt.pow, array([0, 1, -1], "int32"), 64)
+    assert_gives([-1], jt.pow, array([-1]), array([2**24 + 1], "int32"))
+
+
+@pytest.mark.usefixtures("x32")
+def test_a_scalar_operand_of_half_precision_is_float32():
+    assert_gives([100.0625, 0], jt.mul, array([0.001, 0], "float16"), 1e5, dtype="float16")
+
+
+@pytest.mark.usefixtures("x32")
+def test_negative_integer_powers():
+    assert_refused(ValueError, "got -1", jt.pow, 3, array([-1, 2], "int32"), poisoned=[1, 0])
+
+
+@pytest.mark.usefixtures("x32")
+@pytest.mark.parametrize("zero", [0.0, 0, np.zeros(3, "float32")])
+def test_zeroth_power(zero):
+    assert gradient(lambda x: jt.pow(x, zero), array([0, 2, -1])).tolist() == [0, 0, 0]
+
+
+@pytest.mark.usefixtures("x32")
+def test_a_tie_shares_the_gradient():
+    assert gradient(lambda x: jt.maximum(x, 1), array([1])).tolist() == [0.5]
