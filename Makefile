@@ -7,13 +7,17 @@ BIN := $(VENV)/bin
 override TEXT := $(value TEXT)
 export TEXT
 
-.PHONY: demo test lint bench docs check-site notebooks frameworks
+.PHONY: demo test test-gpu-compiler lint bench docs check-site notebooks frameworks
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/train_text.py $${TEXT:+-- "$$TEXT"}
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n 2 $(PYTEST_ARGS)
+
+# The CUDA plugin has a folder of its own, so that no other use of the environment looks for a GPU.
+test-gpu-compiler: $(VENV)/cuda/installed
+	PYTHONPATH=$(VENV)/cuda JAX_PLATFORMS=cpu $(BIN)/python -m pytest -q -n 2 -m gpu_compiler tests/gpu $(PYTEST_ARGS)
 
 frameworks: $(VENV)/has-frameworks
 
@@ -34,6 +38,13 @@ check-site: docs $(VENV)/has-browser
 
 notebooks: $(VENV)/has-notebooks
 	$(BIN)/jupyter lab notebooks
+
+$(VENV)/cuda/installed: $(VENV)/has-test
+	rm -rf $(@D)
+	version=$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)') && \
+	$(BIN)/pip install --quiet --no-deps --target $(@D) \
+		jax-cuda13-plugin==$$version jax-cuda13-pjrt==$$version 'nvidia-cuda-nvcc==13.*' 'nvidia-nvvm==13.*'
+	touch $@
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -79,5 +79,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker("frameworks")
         if {"x32", "x64"} & set(item.fixturenames):
             item.add_marker("sets_x64")
+        if "h100" in item.fixturenames:
+            item.add_marker("gpu_compiler")
+            item.add_marker("once")
         if item.get_closest_marker("once"):
             item.add_marker("slow")
