@@ -33,7 +33,7 @@ from jtensor._ops.ranges import arange
 from jtensor._ops.reductions import cumsum, mean, sum, var
 from jtensor._ops.runtime_shapes import fill, fill_padded
 from jtensor._ops.shaping import cat, permute, reshape, stack, swap_axes, tile
-from jtensor._ops.slicing import chunk, narrow, slice, slice_assign
+from jtensor._ops.slicing import chunk, narrow, narrow_assign, slice, slice_assign
 from jtensor._ops.softmax import log_softmax, logsumexp, softmax
 from jtensor._ops.unary import abs, cos, erf, exp, log, log1p, neg, recip, rsqrt, sin, sqrt, tanh
 
@@ -95,6 +95,7 @@ __all__ = [
     "minimum",
     "mul",
     "narrow",
+    "narrow_assign",
     "neg",
     "next_token_targets",
     "not_equal",

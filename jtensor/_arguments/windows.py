@@ -81,6 +81,6 @@ def _as_position(position: Any, size: Size) -> Size:
     if type(position) is not int:
         if isinstance(position, Tracer):
             message = "ranges must be known before tracing, got a traced value"
-            raise error(TypeError, f"{message}; read with narrow, or write with index_add")
+            raise error(TypeError, f"{message}; read with narrow, or write with narrow_assign")
         position = as_int(position, "each position in ranges")
     return position if at_least(position, 0) else position + size

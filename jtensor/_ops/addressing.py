@@ -16,7 +16,8 @@ from jax import lax
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import NARROW_FLOATS
 from jtensor._arguments.shapes import is_symbolic, replace_size
-from jtensor._ops.cpu_forms import flat_positions_along, is_large_and_whole, on_cpu
+from jtensor._cpu.choosing import is_large_and_whole, on_cpu
+from jtensor._cpu.scatters import flat_positions_along
 
 Scatter = Callable[..., jax.Array]
 

@@ -15,8 +15,8 @@ from jtensor._arguments.dtypes import FLOAT, INTEGER_RANGE, KIND, require_real
 from jtensor._arguments.errors import error
 from jtensor._arguments.shapes import as_axis, as_int, index_dtype, replace_size
 from jtensor._arguments.types import ArrayLike, Data
+from jtensor._cpu.choosing import is_large_and_whole, on_cpu
 from jtensor._ops.addressing import read_along
-from jtensor._ops.cpu_forms import is_large_and_whole, on_cpu
 from jtensor._ops.numerics import masked
 from jtensor._ops.reductions import Axes, reduction_arguments, reduction_kernel
 

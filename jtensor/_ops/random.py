@@ -17,8 +17,9 @@ from jtensor._arguments.types import Data, DeviceLike, DTypeLike, Shape
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
+from jtensor._cpu.choosing import on_cpu
+from jtensor._cpu.draws import has_unrolled_draws, unrolled_normal, unrolled_uniform
 from jtensor._kernels import kernel
-from jtensor._ops.cpu_forms import has_unrolled_draws, on_cpu, unrolled_normal, unrolled_uniform
 from jtensor._ops.numerics import spread
 from jtensor._placing import build_on
 

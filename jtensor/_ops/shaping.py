@@ -25,8 +25,9 @@ from jtensor._arguments.shapes import (
 from jtensor._arguments.types import ArrayLike, Shape, Size
 from jtensor._checking.poison import poisoned_write
 from jtensor._checking.storing import storable
+from jtensor._cpu.choosing import is_large_and_whole, on_cpu
+from jtensor._cpu.joins import join_two
 from jtensor._kernels import Kernel, Spec, kernel, like_operands, spec_of
-from jtensor._ops.cpu_forms import is_large_and_whole, join_two, on_cpu
 from jtensor._ops.numerics import spread
 
 

@@ -17,12 +17,14 @@ from jtensor._arguments.shapes import (
     at_least,
     index_dtype,
     is_symbolic,
+    replace_size,
     require_broadcasts_to,
 )
-from jtensor._arguments.types import ArrayLike, Shape, Size
+from jtensor._arguments.types import ArrayLike, Data, IntLike, Shape, Size
 from jtensor._arguments.windows import Window, as_window, selected_shape
 from jtensor._checking.indices import as_positions, require_below
 from jtensor._checking.poison import poisoned, poisoned_write
+from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable
 from jtensor._kernels import kernel, like_first
 from jtensor._ops.numerics import spread
@@ -64,7 +66,7 @@ def slice_assign(x: ArrayLike, ranges: Any, values: Any) -> jax.Array:
 
     Args:
         x: An array.
-        ranges: The window, as in :func:`slice`.
+        ranges: The window, as in :func:`slice`. For a traced start use :func:`narrow_assign`.
         values: A scalar, or an array that broadcasts to the window's shape.
 
     Raises:
@@ -107,14 +109,45 @@ def narrow(x: ArrayLike, start: Any, length: Any, axis: Any) -> jax.Array:
     """
     x = as_array(x, "x")
     axis, length = as_axis(axis, x.ndim), as_size(length, "length")
-    start, size = as_integers(start, "start"), x.shape[axis]
-    if start.ndim:
-        raise error(ValueError, f"start must be a scalar, got shape {start.shape}")
-    if not at_least(size, length):
-        raise error(IndexError, f"length must be at most {size} along axis {axis}, got {length}")
-    message = f"start must be in [0, {{1}}) for length {length} of {size}, got {{0}}"
-    verdict = require_below(start, size - length + 1, IndexError, message)
-    return poisoned(_narrow(x, as_positions(start), length, axis), verdict)
+    start, inside = _checked_start(start, length, x.shape, axis, "length")
+    return poisoned(_narrow(x, start, length, axis), inside)
+
+
+def narrow_assign(
+    x: ArrayLike, start: ArrayLike | int, values: ArrayLike, axis: IntLike
+) -> jax.Array:
+    r"""Replace consecutive slices along one axis, from a start that may be traced.
+
+    .. math:: y_i = \begin{cases} \mathit{values}_{i - \mathit{start}} &
+        0 \le i - \mathit{start} < \mathit{length} \\ x_i & \text{otherwise} \end{cases}
+
+    The result has ``x``'s shape and dtype. Inside a compiled loop, or with ``x`` donated, the write
+    is in place, as a decoder's cache needs.
+
+    Args:
+        start: An integer scalar, not negative.
+        values: An array of ``x``'s rank. Its size along ``axis`` is the window's length, and its
+            other axes broadcast to ``x``'s.
+
+    Raises:
+        IndexError: The window leaves the array, where ``lax.dynamic_update_slice`` would move it.
+        ValueError: ``values`` has the wrong shape, or ``x``'s dtype cannot hold a value.
+
+    Example:
+        >>> jt.narrow_assign(jnp.zeros(4), 1, jnp.array([5.0, 6.0]), 0)
+        Array([0., 5., 6., 0.], dtype=float32)
+    """
+    x = as_array(x, "x")
+    axis = as_axis(axis, x.ndim)
+    values, fit = movable(values, x.dtype, "values")
+    if values.ndim != x.ndim:
+        raise error(
+            ValueError,
+            f"values must have the rank of x {x.shape}, got shape {values.shape}; "
+            f"to write one slice, give it an axis {axis} of size 1",
+        )
+    start, inside = _checked_start(start, values.shape[axis], x.shape, axis, "the size of values")
+    return poisoned_write(_narrow_assign(x, start, values, axis), inside, fit)
 
 
 def chunk(x: ArrayLike, chunks: Any, axis: Any = 0) -> list[jax.Array]:
@@ -141,6 +174,22 @@ def chunk(x: ArrayLike, chunks: Any, axis: Any = 0) -> list[jax.Array]:
     """
     x = as_array(x, "x")
     return _chunk(x, as_size(chunks, "chunks", 1), as_axis(axis, x.ndim))
+
+
+def _checked_start(
+    start: ArrayLike | int, length: Size, shape: Shape, axis: int, length_name: str
+) -> tuple[Data, Verdict]:
+    """The start of a window along an axis, and whether the window stays inside."""
+    start, size = as_integers(start, "start"), shape[axis]
+    if start.ndim:
+        message = f"start must be a scalar, got shape {start.shape}; use vmap for one start a row"
+        raise error(ValueError, message)
+    if not at_least(size, length):
+        message = f"{length_name} must be at most {size} along axis {axis}, got {length}"
+        raise error(IndexError, message)
+    message = f"start must be in [0, {{1}}) for length {length} of {size}, got {{0}}"
+    verdict = require_below(start, size - length + 1, IndexError, message)
+    return as_positions(start), verdict
 
 
 def _corner(x: jax.Array, starts: jax.Array, spans: Shape) -> list[Any]:
@@ -174,6 +223,14 @@ def _slice_assign(x: jax.Array, values: jax.Array, starts: jax.Array, window: Wi
 def _narrow(x: jax.Array, start: jax.Array, length: Size, axis: int) -> jax.Array:
     start = saturate(start, index_dtype(x.shape[axis]))
     return lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)
+
+
+@kernel("axis", layout=like_first)
+def _narrow_assign(x: jax.Array, start: jax.Array, values: jax.Array, axis: int) -> jax.Array:
+    shape = replace_size(x.shape, axis, values.shape[axis])
+    require_broadcasts_to(values.shape, shape, "values")
+    start, values = saturate(start, index_dtype(x.shape[axis])), spread(values, x.dtype, shape)
+    return lax.dynamic_update_slice_in_dim(x, values, start, axis, allow_negative_indices=False)
 
 
 @kernel("chunks", "axis")

@@ -1,5 +1,6 @@
 """Slices, windows and chunks."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -59,3 +60,55 @@ def test_chunks_follow_torch(torch):
     for size, chunks in [(6, 4), (0, 3), (2, 5), (9, 3)]:
         wanted = [len(piece) for piece in torch.arange(size).chunk(chunks)]
         assert [len(piece) for piece in jt.chunk(np.arange(size), chunks)] == wanted
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int32"])
+@pytest.mark.parametrize("start", [4, 5, -1, 2**31 - 1])
+def test_a_write_that_leaves_the_array_is_refused(dtype, start):
+    def write(start):
+        return jt.narrow_assign(jnp.zeros(5, dtype), start, jnp.ones(2, dtype), 0)
+
+    assert_refused(IndexError, rf"^narrow_assign: .*\[0, 4\).*got {start}", write, start)
+
+
+@pytest.mark.usefixtures("x32")
+def test_what_narrow_assign_takes():
+    x = np.zeros((2, 3), "uint8")
+    assert_gives([[0, 0, 7]] * 2, lambda s, v: jt.narrow_assign(x, s, v, -1), 2, np.int32([[7]]))
+    assert_gives(x, lambda s: jt.narrow_assign(x, s, x[:, :0], 1), np.uint8(3), dtype="uint8")
+    assert_refused(ValueError, "300", lambda v: jt.narrow_assign(x, 0, v, 1), np.int32([[300]]))
+    for start, values, kind, match in [
+        (2**32, x[:, :1], IndexError, "got 4294967296"),
+        (0, np.zeros((2, 4), "uint8"), IndexError, "at most 3 along axis 1, got 4"),
+        (0, x[:, 0], ValueError, "axis 1 of size 1"),
+        (0, np.zeros((3, 1), "uint8"), ValueError, "must broadcast"),
+        (0, np.zeros((2, 1)), TypeError, "must be integers"),
+        ([0, 1], x[:, :1], ValueError, "vmap"),
+        (0.0, x[:, :1], TypeError, "start must"),
+    ]:
+        with pytest.raises(kind, match=f"^narrow_assign: .*{match}"):
+            jt.narrow_assign(x, start, values, 1)
+
+
+def test_one_bad_start_leaves_the_other_rows_alone():
+    write = jax.vmap(lambda x, start: jt.narrow_assign(x, start, x[:1] + 1, 0))
+    np.testing.assert_array_equal(
+        write(jnp.zeros((2, 2)), jnp.array([1, 2])), [[0, 1], [np.nan] * 2]
+    )
+
+
+def test_a_cache_is_written_in_place():
+    def fill(cache, rows):
+        def write(at, cache):
+            return jt.narrow_assign(cache, at, rows[at], 1)
+
+        return jax.lax.fori_loop(0, len(rows), write, cache)
+
+    cache, rows = jnp.zeros((4, 2000, 64), "float32"), jnp.ones((9, 4, 1, 64), "float32")
+    program = jax.jit(fill, donate_argnums=0).lower(cache, rows).compile()
+    assert program.memory_analysis().temp_size_in_bytes < cache.nbytes / 10
+
+
+def test_traced_ranges_are_sent_to_narrow_assign():
+    with pytest.raises(TypeError, match="^slice_assign: .*write with narrow_assign"):
+        jax.jit(lambda at: jt.slice_assign(jnp.zeros(3), [(at, at + 1)], 1))(0)

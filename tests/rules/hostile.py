@@ -62,7 +62,7 @@ def valid_arguments(function):
     by_name |= {"distribution": jt.float_ops.Default(), "require_grad": True}
     by_name |= {"length": 2}
     special = {"index_add": {"values": 1}, "narrow": {"start": 0}}
-    special["float_narrow"] = special["narrow"]
+    special["float_narrow"] = special["narrow_assign"] = special["narrow"]
     by_name |= special.get(function.__name__, {})
     return {
         name: by_name.get(name, 1) if each.default is each.empty else each.default

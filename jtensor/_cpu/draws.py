@@ -1,11 +1,6 @@
-"""Formulations that XLA's CPU backend runs faster than the obvious ones.
-
-Each gives the same values as the general form, and no other backend sees it.
-"""
+"""Random draws."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,48 +10,8 @@ from jax import lax
 from jtensor._arguments.shapes import is_symbolic
 from jtensor._arguments.types import Shape
 
-_LARGE = range(2**16, 2**30)
 _THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _THREEFRY_PARITY = np.uint32(0x1BD11BDA)
-
-
-def is_large_and_whole(*arrays: jax.Array) -> bool:
-    """True for arrays worth tuning that are on no mesh, where reshaping could gather them."""
-    return all(
-        not is_symbolic(array.size)
-        and array.size in _LARGE
-        and jax.typeof(array).sharding.mesh.empty
-        for array in arrays
-    )
-
-
-def on_cpu(
-    worthwhile: bool, tuned: Callable[..., Any], general: Callable[..., Any], *operands: Any
-) -> Any:
-    if not worthwhile:
-        return general(*operands)
-    return lax.platform_dependent(*operands, cpu=tuned, default=general)
-
-
-def flat_positions_along(shape: Shape, indices: jax.Array, axis: int) -> jax.Array:
-    """Row-major positions for indices along an axis: a 1-D scatter does less arithmetic."""
-    positions = jnp.zeros_like(indices)
-    for other, size in enumerate(shape):
-        own = (
-            indices if other == axis else lax.broadcasted_iota(indices.dtype, indices.shape, other)
-        )
-        positions = positions * size + own
-    return jnp.where((indices >= 0) & (indices < shape[axis]), positions, -1)
-
-
-def join_two(first: jax.Array, second: jax.Array) -> jax.Array:
-    """Join on axis 0 in a loop that all threads share; a bare concatenation copies on one."""
-    others = [(0, 0)] * (first.ndim - 1)
-    head, tail = (
-        jnp.pad(first, [(0, len(second)), *others]),
-        jnp.pad(second, [(len(first), 0), *others]),
-    )
-    return jnp.where(lax.broadcasted_iota(np.int32, head.shape, 0) < len(first), head, tail)
 
 
 def has_unrolled_draws(key: jax.Array, shape: Shape, dtype: np.dtype) -> bool:
