@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER_RANGE, KIND
+from jtensor._checking.lineage import remember
 from jtensor._checking.require import Verdict
 from jtensor._kernels import kernel, like_first
 
@@ -16,7 +17,7 @@ def poisoned(result: jax.Array, *verdicts: Verdict) -> jax.Array:
     """Poison the elements that failed; each verdict broadcasts to the result."""
     for verdict in verdicts:
         if verdict is not None:
-            result = _poison_elements(result, verdict)
+            result = remember(_poison_elements(result, verdict), verdicts)
     return result
 
 
@@ -24,7 +25,8 @@ def poisoned_write(result: jax.Array, *verdicts: Verdict) -> jax.Array:
     """Poison the whole result if anything failed, at no cost to a valid write."""
     for verdict in verdicts:
         if verdict is not None:
-            return _poison_all(result, [each for each in verdicts if each is not None])
+            result = _poison_all(result, [each for each in verdicts if each is not None])
+            return remember(result, verdicts, whole=True)
     return result
 
 
