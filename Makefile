@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# Pythons with other versions of JAX, on which `make bench` repeats its sweep.
+OTHER_PYTHONS ?= $(wildcard .venv-newest/bin/python)
 
 # Passed through the environment, so that a file's name is never read as make or shell syntax.
 override TEXT := $(value TEXT)
@@ -27,7 +29,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 
 bench: $(VENV)/has-bench
-	PYTHONPATH=examples $(BIN)/python benchmarks/run.py $(BENCH_ARGS)
+	PYTHONPATH=examples:tests OTHER_PYTHONS='$(OTHER_PYTHONS)' $(BIN)/python benchmarks/run.py $(BENCH_ARGS)
 
 docs: $(VENV)/has-docs
 	$(BIN)/sphinx-build -M html docs docs/_build -q -W

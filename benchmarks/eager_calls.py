@@ -1,5 +1,10 @@
-"""Eager float32 calls in jtensor, ``jax.numpy``, PyTorch and NumPy."""
+"""Eager float32 calls in jtensor, ``jax.numpy`` (bare and inside its own ``jit``), PyTorch and NumPy.
 
+Where a library has several ordinary spellings of a call, its fastest at that size is the baseline.
+"""
+
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,13 +12,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from timing import peak_bytes, race
+from jax import lax
+from tables import TIMES, mean_median_worst, shape_name, table, times
+from timing import PAUSE, peak_bytes, race
 
 import jtensor as jt
 
 SHAPES = {"small": (8, 16), "large": (1500, 1500), "largest": (4744, 4744)}
-ROUNDS = {"small": 21, "large": 13, "largest": 3}
+ROUNDS = {"small": 15, "large": 9, "largest": 2}
 LIBRARIES = ("jtensor", "jax.numpy", "PyTorch", "NumPy")
+RIVALS = ("jitted jax.numpy", *LIBRARIES[1:])
+
+Call = Callable[[], Any]
 
 
 class Operands(NamedTuple):
@@ -26,6 +36,7 @@ class Operands(NamedTuple):
     rows: Any
     row_numbers: Any
     transposed: Any
+    key: Any = None
 
 
 def make_operands(shape: tuple[int, int]) -> list[Operands]:
@@ -46,8 +57,8 @@ def make_operands(shape: tuple[int, int]) -> list[Operands]:
     )
     if jax.default_backend() == "gpu" and torch.cuda.is_available():
         torch.set_default_device("cuda")
-    in_jax = Operands(*map(jnp.array, host))
-    return [in_jax, in_jax, Operands(*map(torch.tensor, host)), host]
+    in_jax = Operands(*map(jnp.array, host[:-1]), jax.random.key(0))
+    return [in_jax, in_jax, Operands(*map(torch.tensor, host[:-1])), host]
 
 
 def numpy_softmax(o: Operands) -> np.ndarray:
@@ -67,74 +78,184 @@ def assigned(copy: Any, where: Any, values: Any) -> Any:
     return copy
 
 
-def calls(shape: tuple[int, int]) -> tuple[dict[str, list[Any]], dict[str, list[Any]]]:
-    """The headline calls and the others: one function of the operands for each library."""
+def argmax(axis: int) -> list[Any]:
+    ours, in_jax, in_torch, in_numpy = (
+        lambda o, m=m: m.argmax(o.x, axis) for m in (jt, jnp, torch, np)
+    )
+    return [ours, in_jax, (in_torch, lambda o: o.x.max(axis).indices), in_numpy]
+
+
+def calls(shape: tuple[int, int]) -> dict[str, list[Any]]:
+    """For each library, a function of the operands, or a tuple of them to choose from."""
     height, width = shape
     below, beside = height - 3 * height // 4, width - 3 * width // 4
     ranges = [(1, 1 + height - below), (2, 2 + width - beside)]
     window = tuple(slice(*each) for each in ranges)
-    widths, key, rng = [(0, below), (0, beside)], jax.random.key(0), np.random.default_rng(0)
+    widths, rng = [(0, below), (0, beside)], np.random.default_rng(0)
     # fmt: off
-    headline = {
-        "zeros_like": [lambda o: jt.zeros_like(o.x), lambda o: jnp.zeros_like(o.x), lambda o: torch.zeros_like(o.x), lambda o: np.zeros_like(o.x)],
-        "full_like": [lambda o: jt.full_like(o.x, 2.5), lambda o: jnp.full_like(o.x, 2.5), lambda o: torch.full_like(o.x, 2.5), lambda o: np.full_like(o.x, 2.5)],
+    return {
+        "zeros_like": [lambda o: jt.zeros_like(o.x), (lambda o: jnp.zeros_like(o.x), lambda o: jnp.zeros(shape)), lambda o: torch.zeros_like(o.x), lambda o: np.zeros_like(o.x)],
+        "full_like": [lambda o: jt.full_like(o.x, 2.5), (lambda o: jnp.full_like(o.x, 2.5), lambda o: jnp.full(shape, 2.5)), lambda o: torch.full_like(o.x, 2.5), lambda o: np.full_like(o.x, 2.5)],
         "fill": [lambda o: jt.fill(shape, 2.5), lambda o: jnp.full(shape, 2.5), lambda o: torch.full(shape, 2.5), lambda o: np.full(shape, 2.5, np.float32)],
-        "pad_constant_like": [lambda o: jt.pad_constant_like(o.x, o.corner), lambda o: jnp.pad(o.corner, widths), lambda o: torch.nn.functional.pad(o.corner, (0, beside, 0, below)), lambda o: np.pad(o.corner, widths)],
-        "randn": [lambda o: jt.randn(key, shape), lambda o: jax.random.normal(key, shape), lambda o: torch.randn(shape), lambda o: rng.standard_normal(shape, np.float32)],
+        "pad_constant_like": [lambda o: jt.pad_constant_like(o.x, o.corner), (lambda o: jnp.pad(o.corner, widths), lambda o: lax.pad(o.corner, 0.0, [(0, below, 0), (0, beside, 0)])), lambda o: torch.nn.functional.pad(o.corner, (0, beside, 0, below)), (lambda o: np.pad(o.corner, widths), lambda o: assigned(np.zeros_like(o.x), np.s_[:-below, :-beside], o.corner))],
+        "randn": [lambda o: jt.randn(o.key, shape), lambda o: jax.random.normal(o.key, shape), lambda o: torch.randn(shape), lambda o: rng.standard_normal(shape, np.float32)],
         "add": [lambda o: jt.add(o.x, o.y), *[lambda o: o.x + o.y] * 3],
         "div": [lambda o: jt.div(o.x, 3.0), *[lambda o: o.x / 3.0] * 3],
         "exp": [lambda o, m=m: m.exp(o.x) for m in (jt, jnp, torch, np)],
         "tanh": [lambda o, m=m: m.tanh(o.x) for m in (jt, jnp, torch, np)],
         "clamp": [lambda o, f=f: f(o.x, -1.0, 1.0) for f in (jt.clamp, jnp.clip, torch.clamp, np.clip)],
-        "mask_fill": [lambda o: jt.mask_fill(o.x, o.mask, -1.0), lambda o: jnp.where(o.mask, -1.0, o.x), lambda o: o.x.masked_fill(o.mask, -1.0), lambda o: np.where(o.mask, -1.0, o.x)],
-        "softmax, masked": [lambda o: jt.softmax(o.x, where=o.mask), lambda o: jax.nn.softmax(o.x, where=o.mask), lambda o: torch.where(o.mask, o.x, -np.inf).softmax(-1), numpy_softmax],
+        "mask_fill": [lambda o: jt.mask_fill(o.x, o.mask, -1.0), lambda o: jnp.where(o.mask, -1.0, o.x), (lambda o: o.x.masked_fill(o.mask, -1.0), lambda o: torch.where(o.mask, -1.0, o.x)), lambda o: np.where(o.mask, -1.0, o.x)],
+        "softmax, masked": [lambda o: jt.softmax(o.x, where=o.mask), (lambda o: jax.nn.softmax(o.x, where=o.mask), lambda o: jax.nn.softmax(jnp.where(o.mask, o.x, -np.inf))), lambda o: torch.where(o.mask, o.x, -np.inf).softmax(-1), numpy_softmax],
         "sum": [lambda o, m=m: m.sum(o.x) for m in (jt, jnp, torch, np)],
         "max": [lambda o, m=m: m.max(o.x) for m in (jt, jnp, torch, np)],
-        "argmax, axis 0": [lambda o, m=m: m.argmax(o.x, 0) for m in (jt, jnp, torch, np)],
+        "argmax, axis 0": argmax(0),
         "matmul": [lambda o, f=f: f(o.x, o.transposed) for f in (jt.matmul, jnp.matmul, torch.matmul, np.matmul)],
         "gather": [lambda o: jt.gather(o.x, o.indices, 1), lambda o: jnp.take_along_axis(o.x, o.indices, 1), lambda o: o.x.gather(1, o.indices), lambda o: np.take_along_axis(o.x, o.indices, 1)],
         "scatter_add": [lambda o: jt.scatter_add(o.x, o.indices, o.y, 1), lambda o: o.x.at[o.row_numbers, o.indices].add(o.y), lambda o: o.x.scatter_add(1, o.indices, o.y), lambda o: numpy_add_at(o.x, (o.row_numbers, o.indices), o.y)],
-        "index_select": [lambda o: jt.index_select(o.x, o.rows, 0), lambda o: o.x[o.rows], lambda o: o.x.index_select(0, o.rows), lambda o: o.x[o.rows]],
+        "index_select": [lambda o: jt.index_select(o.x, o.rows, 0), (lambda o: jnp.take(o.x, o.rows, 0), lambda o: o.x[o.rows]), lambda o: o.x.index_select(0, o.rows), (lambda o: o.x.take(o.rows, 0), lambda o: o.x[o.rows])],
         "index_add": [lambda o: jt.index_add(o.x, o.rows, o.y, 0), lambda o: o.x.at[o.rows].add(o.y), lambda o: o.x.index_add(0, o.rows, o.y), lambda o: numpy_add_at(o.x, o.rows, o.y)],
-        "slice": [lambda o: jt.slice(o.x, ranges), lambda o: o.x[window], lambda o: o.x[window].clone(), lambda o: o.x[window].copy()],
-        "slice_assign": [lambda o: jt.slice_assign(o.x, ranges, o.corner), lambda o: o.x.at[window].set(o.corner), lambda o: assigned(o.x.clone(), window, o.corner), lambda o: assigned(o.x.copy(), window, o.corner)],
+        "slice": [lambda o: jt.slice(o.x, ranges), (lambda o: o.x[window], lambda o: lax.slice(o.x, *zip(*ranges, strict=True))), lambda o: o.x[window].clone(), lambda o: o.x[window].copy()],
+        "slice_assign": [lambda o: jt.slice_assign(o.x, ranges, o.corner), (lambda o: o.x.at[window].set(o.corner), lambda o: lax.dynamic_update_slice(o.x, o.corner, (1, 2))), lambda o: assigned(o.x.clone(), window, o.corner), lambda o: assigned(o.x.copy(), window, o.corner)],
         "cat": [lambda o, f=f: f([o.x, o.y]) for f in (jt.cat, jnp.concatenate, torch.cat, np.concatenate)],
-    }
-    others = {
         "astype, to int32": [lambda o: jt.astype(o.x, "int32"), lambda o: o.x.astype("int32"), lambda o: o.x.int(), lambda o: o.x.astype("int32")],
         "sin": [lambda o, m=m: m.sin(o.x) for m in (jt, jnp, torch, np)],
         "less": [lambda o: jt.less(o.x, 0.5), *[lambda o: o.x < 0.5] * 3],
-        "argmax, last axis": [lambda o, m=m: m.argmax(o.x, 1) for m in (jt, jnp, torch, np)],
-        "mean, masked": [lambda o: jt.mean(o.x, 1, where=o.mask), lambda o: jnp.mean(o.x, 1, where=o.mask), lambda o: (o.x * o.mask).sum(1) / o.mask.sum(1), lambda o: np.mean(o.x, 1, where=o.mask)],
+        "argmax, last axis": argmax(1),
+        "mean, masked": [lambda o: jt.mean(o.x, 1, where=o.mask), lambda o: jnp.mean(o.x, 1, where=o.mask), lambda o: (o.x * o.mask).sum(1) / o.mask.sum(1), (lambda o: np.mean(o.x, 1, where=o.mask), lambda o: (o.x * o.mask).sum(1) / o.mask.sum(1))],
         "swap_axes": [lambda o: jt.swap_axes(o.x, 0, 1), lambda o: jnp.swapaxes(o.x, 0, 1), lambda o: o.x.T.contiguous(), lambda o: o.x.T.copy()],
         "sequence_mask": [lambda o: jt.sequence_mask(o.rows, width), *[lambda o, m=m: m.arange(width) < o.rows[:, None] for m in (jnp, torch, np)]],
     }
     # fmt: on
-    return headline, others
 
 
-def require_same_values(name: str, contenders: dict[str, Callable[[], Any]]) -> None:
-    ours, *theirs = (jt.into_data(call()) for call in contenders.values())
-    if name == "randn":  # Only JAX shares the generator.
-        theirs = theirs[:1]
+def jitted(function: Callable[[Operands], Any], operands: Operands) -> Call:
+    """The function in its own ``jit``, given only the arrays that it reads: each costs time."""
+    program = jax.make_jaxpr(function)(operands).jaxpr
+    read = {id(variable) for equation in program.eqns for variable in equation.invars}
+    names = [n for n, v in zip(Operands._fields, program.invars, strict=True) if id(v) in read]
+    compiled = jax.jit(
+        lambda *arrays: function(operands._replace(**dict(zip(names, arrays, strict=True))))
+    )
+    arrays = [getattr(operands, name) for name in names]
+    return lambda: compiled(*arrays)
+
+
+def spellings(functions: list[Any], operands: list[Operands]) -> dict[str, list[Call]]:
+    choices = [each if isinstance(each, tuple) else (each,) for each in functions]
+    bare = {
+        library: [functools.partial(function, own) for function in each]
+        for library, each, own in zip(LIBRARIES, choices, operands, strict=True)
+    }
+    return bare | {RIVALS[0]: [jitted(function, operands[1]) for function in choices[1]]}
+
+
+def fastest(choices: list[Call], pause: float) -> Call:
+    if len(choices) == 1:
+        return choices[0]
+    seconds = race({str(i): call for i, call in enumerate(choices)}, 3, pause)
+    return choices[int(min(seconds, key=seconds.__getitem__))]
+
+
+def require_same_values(name: str, contenders: dict[str, Call]) -> None:
+    ours = jt.into_data(contenders["jtensor"]())
     scale = np.sqrt(ours.size if name == "matmul" else 1) * 1e-6 + (name == "sum") * 0.05
-    for other in theirs:
-        np.testing.assert_allclose(ours, other, rtol=1e-5, atol=1e-5 + scale, err_msg=name)
+    for rival in RIVALS[:2] if name == "randn" else RIVALS:  # Only JAX shares the generator.
+        theirs = jt.into_data(contenders[rival]())
+        if not np.array_equal(ours, theirs):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5 + scale, err_msg=name)
 
 
-def measure(size: str) -> dict[str, Any]:
-    operands, (headline, others) = make_operands(SHAPES[size]), calls(SHAPES[size])
-    rows, empty_call, x = {}, jax.jit(lambda x: x), jnp.zeros(SHAPES["small"])
-    for name, functions in (headline | others).items():
-        triples = zip(LIBRARIES, functions, operands, strict=True)
-        contenders = {library: (lambda f=f, o=o: f(o)) for library, f, o in triples}
+def measure_size(size: str) -> dict[str, Any]:
+    operands, rows = make_operands(SHAPES[size]), {}
+    pause = 0 if size == "small" else PAUSE  # Small calls start no threads.
+    for name, functions in calls(SHAPES[size]).items():
+        contenders = {
+            key: fastest(each, pause) for key, each in spellings(functions, operands).items()
+        }
         require_same_values(name, contenders)
-        references = {"control": contenders["jtensor"]}
-        if size == "small":
-            references["floor"] = lambda: empty_call(x)
-        times = race(contenders | references, ROUNDS[size])
-        rows[name] = {"headline": name in headline, "seconds": times}
+        seconds = race(contenders | {"control": contenders["jtensor"]}, ROUNDS[size], pause)
+        rows[name] = {"seconds": seconds}
         if size == "largest":
-            rows[name]["bytes"] = {key: peak_bytes(call) for key, call in contenders.items()}
-        print(size, name, {key: f"{value * 1e6:.1f}" for key, value in times.items()}, flush=True)
+            rows[name]["bytes"] = {key: peak_bytes(contenders[key]) for key in LIBRARIES}
+        print(size, name, {key: f"{value * 1e6:.1f}" for key, value in seconds.items()}, flush=True)
     return rows
+
+
+def measure() -> dict[str, Any]:
+    return {size: measure_size(size) for size in SHAPES}
+
+
+def speedups(rows: dict[str, Any], rival: str) -> list[float]:
+    return [row["seconds"][rival] / row["seconds"]["jtensor"] for row in rows.values()]
+
+
+def summary(size: str, rows: dict[str, Any]) -> str:
+    lines = []
+    for rival in (*RIVALS, "control"):
+        ratios = speedups(rows, rival)
+        wins = f"{sum(ratio > 1 for ratio in ratios)} of {len(ratios)}"
+        lines.append(
+            [
+                "itself, as a control" if rival == "control" else rival,
+                *mean_median_worst(ratios),
+                wins,
+            ]
+        )
+    return table(
+        [
+            f"At {shape_name(SHAPES[size])}, times faster than",
+            "Geometric mean",
+            "Median",
+            "Worst",
+            "Wins",
+        ],
+        lines,
+    )
+
+
+def each_call(rows: dict[str, Any]) -> str:
+    columns = zip(rows, *(speedups(rows, rival) for rival in RIVALS), strict=True)
+    return table(
+        ["Times faster than", *RIVALS],
+        [[f"`{name}`", *map(times, ratios)] for name, *ratios in columns],
+    )
+
+
+def durations(results: dict[str, Any]) -> str:
+    units = {size: ("µs", 1e6) if size == "small" else ("ms", 1e3) for size in results}
+    lines = [
+        [
+            f"`{name}`",
+            *(
+                f"{results[size][name]['seconds']['jtensor'] * scale:,.2f}"
+                for size, (_, scale) in units.items()
+            ),
+        ]
+        for name in next(iter(results.values()))
+    ]
+    return table(
+        [
+            "jtensor's time",
+            *(f"{shape_name(SHAPES[size])}, {unit}" for size, (unit, _) in units.items()),
+        ],
+        lines,
+    )
+
+
+def memory(rows: dict[str, Any]) -> str:
+    operand = 4 * math.prod(SHAPES["largest"])
+    lines = [
+        [f"`{name}`", *(f"{row['bytes'][each] / operand:.1f}{TIMES}" for each in LIBRARIES)]
+        for name, row in rows.items()
+        if row["bytes"]["jtensor"] is not None
+    ]
+    return table(["Memory over one operand's, result included; less is better", *LIBRARIES], lines)
+
+
+def tables(results: dict[str, Any]) -> str:
+    parts = [summary(size, rows) for size, rows in results.items()]
+    for size, rows in results.items():
+        parts += [f"### Each call at {shape_name(SHAPES[size])}", each_call(rows)]
+    parts += ["### Time of each call", durations(results)]
+    parts += [f"### Peak memory at {shape_name(SHAPES['largest'])}", memory(results["largest"])]
+    return "\n\n".join(parts)

@@ -13,6 +13,7 @@ import jax
 # Long enough for the previous library's worker threads to stop spinning.
 PAUSE = 0.03
 TURN = 0.006
+DUEL = 0.04
 
 
 def finished(result: Any) -> Any:
@@ -33,7 +34,9 @@ def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
     return (time.perf_counter() - start) / repeats
 
 
-def race(contenders: dict[str, Callable[[], Any]], rounds: int = 21) -> dict[str, float]:
+def race(
+    contenders: dict[str, Callable[[], Any]], rounds: int = 21, pause: float = PAUSE
+) -> dict[str, float]:
     """Seconds a call for each contender: the lower quartile of its turns, as noise only adds."""
     repeats = {}
     for name, call in contenders.items():
@@ -44,13 +47,25 @@ def race(contenders: dict[str, Callable[[], Any]], rounds: int = 21) -> dict[str
     turns: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name in random.sample(list(contenders), len(contenders)):
-            time.sleep(PAUSE)
+            time.sleep(pause)
             if repeats[name] > 1:  # The pause leaves caches and threads cold.
                 seconds(contenders[name], repeats[name] // 2)
             turns[name].append(seconds(contenders[name], repeats[name]))
     return {
         name: statistics.quantiles(times, method="inclusive")[0] for name, times in turns.items()
     }
+
+
+def duel(first: Callable[[], Any], second: Callable[[], Any]) -> tuple[float, float]:
+    """Seconds a call for two JAX calls: the least of 5 to 25 alternating turns.
+
+    They share one pool of threads, so they need no pause between turns.
+    """
+    finished(first()), finished(second())
+    turns: list[tuple[float, float]] = []
+    while len(turns) < 5 or (len(turns) < 25 and sum(map(sum, turns)) < DUEL):
+        turns.append((seconds(first), seconds(second)))
+    return min(each for each, _ in turns), min(each for _, each in turns)
 
 
 def peak_bytes(call: Callable[[], Any]) -> int | None:

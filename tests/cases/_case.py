@@ -32,6 +32,8 @@ class Case:
     """The same call in plain JAX, which the sweep times it against. Both must take any shape."""
     timed_shapes: tuple = ()
     """The sweep's odd, wide and tall shapes, where its own would be too large."""
+    timed_inputs: tuple = ()
+    """The sweep's arguments, where ``inputs`` are made awkward on purpose."""
 
     @property
     def id(self):

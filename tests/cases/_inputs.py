@@ -71,6 +71,15 @@ def segments(rng, shape, _dtype):
     return np.sort(rng.integers(1, 4, shape, "int32"), axis=-1) * (rng.random(shape) < 0.8)
 
 
+def packed(rng, shape, _dtype):
+    """Ids as `pack` gives them: runs of about 20, with an id each, and padding only at the end."""
+    starts = rng.random(shape) < 0.05
+    starts[..., 0] = True
+    ids = np.cumsum(starts, dtype="int32").reshape(shape)
+    ids[..., -(shape[-1] // 16 + 1) :] = 0
+    return ids
+
+
 def batch_ids(rng, shape, _dtype):
     """Up to two sequences a row, with ids of their own and padding anywhere."""
     own = np.sort(rng.integers(1, 3, shape, "int32"), axis=-1)

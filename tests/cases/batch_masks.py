@@ -6,7 +6,7 @@ from jax import lax
 
 import jtensor as jt
 from cases._case import FLOATS, case, elementwise
-from cases._inputs import WIDTH, integers, segments, signed
+from cases._inputs import WIDTH, integers, packed, segments, signed
 
 
 def positions(s):
@@ -42,8 +42,8 @@ def plain_attention_mask(s):
 # fmt: off
 CASES = [
     elementwise(jt.sequence_mask, lambda n: np.arange(WIDTH) < n[..., None], integers(0, WIDTH), call=lambda f, n: f(n, WIDTH), kinds=FLOATS, dtypes="bool", plain=lambda n: jnp.arange(WIDTH)[None, None] < n[..., None]),
-    case(jt.positions, positions, segments, kinds=FLOATS, dtypes="int32", plain=plain_positions),
+    case(jt.positions, positions, segments, kinds=FLOATS, dtypes="int32", plain=plain_positions, timed_inputs=(packed,)),
     case(jt.attention_mask, lambda s: np.tril((s[:, :, None] == s[:, None]) & (s[:, None] > 0))[:, None], segments, call=lambda f, s: f(s, causal=True), kinds=FLOATS, dtypes="bool", plain=plain_attention_mask, timed_shapes=((7, 383), (1, 1024), (1024, 32))),
-    case(jt.next_token_targets, next_tokens, signed, segments, dtypes="same bool", plain=plain_next_tokens),
+    case(jt.next_token_targets, next_tokens, signed, segments, dtypes="same bool", plain=plain_next_tokens, timed_inputs=(signed, packed)),
 ]
 # fmt: on

@@ -1,0 +1,153 @@
+"""Time every function in the tests' table of cases against its plain JAX spelling.
+
+Each case runs on about a million elements in each dtype that it takes, as a value and a gradient,
+eagerly and compiled. To keep the sweep short, each dtype gets one of the three shapes, in rotation.
+
+    PYTHONPATH=tests python benchmarks/sweep.py [--all-shapes] [FUNCTION ...]
+"""
+
+import argparse
+import functools
+import json
+import os
+import subprocess
+import sys
+import zlib
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from cases import CORE
+from tables import TIMES, mean_median_worst, shape_name, table, times
+from timing import duel
+
+SHAPES = ((1021, 1027), (16, 2**16), (2**15, 32))
+"""Odd, wide and tall."""
+DTYPES = {"float32": "f", "bfloat16": "f", "int32": "i"}
+MODES = ("compiled", "compiled gradient", "eager", "eager gradient")
+FAR_BEHIND = 0.67
+
+Row = dict[str, Any]
+
+
+@functools.lru_cache(maxsize=48)
+def make_input(make: Callable, seed: int, shape: tuple[int, int], dtype: str) -> jax.Array:
+    return jnp.array(make(np.random.default_rng(seed), shape, jnp.dtype(dtype)))
+
+
+def is_float(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
+
+def with_gradient(function: Callable) -> Callable:
+    """From the first result's cotangent and the arguments, the float arguments' gradients."""
+
+    def gradient(cotangent: jax.Array, *inputs: jax.Array) -> Any:
+        def first(floats: dict[int, jax.Array]) -> jax.Array:
+            result = function(*(dict(enumerate(inputs)) | floats).values())
+            return jax.tree.leaves(result)[0].astype(cotangent.dtype)
+
+        return jax.vjp(first, {i: x for i, x in enumerate(inputs) if is_float(x)})[1](cotangent)
+
+    return gradient
+
+
+def contests(case: Any, inputs: list[jax.Array]) -> Iterator[tuple[str, list[Callable]]]:
+    """For each mode that applies, jtensor's call and the plain one."""
+    pair = (case.call, case.plain)
+    kinds = {"": (pair, inputs)}
+    result = jax.tree.leaves(case.call(*inputs))[0]
+    if is_float(result) and any(map(is_float, inputs)) and not case.constant:
+        kinds[" gradient"] = (tuple(map(with_gradient, pair)), [result, *inputs])
+    for kind, (functions, arguments) in kinds.items():
+        yield f"compiled{kind}", [functools.partial(jax.jit(f), *arguments) for f in functions]
+        yield f"eager{kind}", [functools.partial(f, *arguments) for f in functions]
+
+
+def time_case(case: Any, all_shapes: bool) -> Iterator[Row]:
+    shapes, seen = case.timed_shapes or SHAPES, set()
+    for turn, (dtype, kind) in enumerate(DTYPES.items(), zlib.crc32(case.id.encode())):
+        for shape in (shapes if all_shapes else [shapes[turn % len(shapes)]]) * (
+            kind in case.kinds
+        ):
+            makers = enumerate(case.timed_inputs or case.inputs)
+            inputs = [make_input(make, seed, shape, dtype) for seed, make in makers]
+            # A case that takes only ids, keys or masks is the same in every dtype.
+            if (signature := tuple(map(jax.typeof, inputs))) in seen:
+                continue
+            seen.add(signature)
+            for mode, calls in contests(case, inputs):
+                ours, plain = duel(*calls)
+                row = {"case": case.id, "dtype": dtype, "shape": shape, "mode": mode}
+                yield row | {"seconds": ours, "speed": plain / ours}
+
+
+def sweep(names: Collection[str] = (), all_shapes: bool = False) -> Iterator[Row]:
+    for case in CORE:
+        if case.plain and (not names or {case.name, case.id} & set(names)):
+            yield from time_case(case, all_shapes)
+            jax.clear_caches()
+
+
+def measure() -> dict[str, list[Row]]:
+    """Rows for each JAX version: this Python's, and those of the Pythons in ``OTHER_PYTHONS``."""
+    results: dict[str, list[Row]] = {}
+    for python in [sys.executable, *os.environ.get("OTHER_PYTHONS", "").split()]:
+        results |= json.loads(subprocess.check_output([python, __file__, "--json"]))
+    print(tables(results))
+    return results
+
+
+def describe(row: Row) -> str:
+    return f"`{row['case']}`, {row['mode']}"
+
+
+def tables(results: dict[str, list[Row]]) -> str:
+    parts = []
+    for version, rows in results.items():
+        groups = {mode: [row for row in rows if row["mode"] == mode] for mode in MODES}
+        groups |= {dtype: [row for row in rows if row["dtype"] == dtype] for dtype in DTYPES}
+        summary = [
+            [
+                name,
+                *mean_median_worst(speeds),
+                f"{sum(s < FAR_BEHIND for s in speeds)} of {len(speeds)}",
+            ]
+            for name, group in ({"all": rows} | groups).items()
+            if (speeds := [row["speed"] for row in group])
+        ]
+        worst = [
+            [describe(row), row["dtype"], shape_name(row["shape"]), times(row["speed"])]
+            for row in sorted(rows, key=lambda row: row["speed"])[:10]
+        ]
+        header = ["Geometric mean", "Median", "Worst", f"Cases below {FAR_BEHIND}{TIMES}"]
+        parts += [
+            f"### The sweep on JAX {version}",
+            table(["Times faster than plain JAX", *header], summary),
+            table(["The worst ten", "Dtype", "Shape", "Times faster"], worst),
+        ]
+    return "\n\n".join(parts)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("functions", nargs="*", help="names, or ids such as pad-edge; default: all")
+    parser.add_argument("--all-shapes", action="store_true", help="each dtype on all three shapes")
+    parser.add_argument("--json", action="store_true", help="print the rows, and no tables")
+    options = parser.parse_args()
+    timed = {name for case in CORE if case.plain for name in (case.name, case.id)}
+    if unknown := set(options.functions) - timed:
+        parser.error(f"no case with plain= is named {', '.join(sorted(unknown))}")
+    rows = []
+    for row in sweep(options.functions, options.all_shapes):
+        rows.append(row)
+        what = f"{row['case']:24}{row['dtype']:10}{shape_name(row['shape']):11}{row['mode']:18}"
+        print(f"{what}{row['seconds'] * 1e3:8.2f} ms {times(row['speed']):>8}", file=sys.stderr)
+    results = {jax.__version__: rows}
+    print(json.dumps(results) if options.json else tables(results))
+
+
+if __name__ == "__main__":
+    main()
