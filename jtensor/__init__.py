@@ -3,8 +3,9 @@
 from jtensor import float_ops, interop
 from jtensor._batches.batch import Batch
 from jtensor._batches.buckets import bucket_batches, choose_buckets
-from jtensor._batches.building import pack, pad_stack
+from jtensor._batches.building import pack, pack_batches, pad_stack
 from jtensor._batches.masks import attention_mask, next_token_targets, positions, sequence_mask
+from jtensor._batches.numbering import renumber, sequence_lengths
 from jtensor._batches.pooling import pool
 from jtensor._batches.unpadding import unpad
 from jtensor._checking.checked import checked
@@ -102,6 +103,7 @@ __all__ = [
     "ones",
     "ones_like",
     "pack",
+    "pack_batches",
     "pad",
     "pad_constant_like",
     "pad_stack",
@@ -114,9 +116,11 @@ __all__ = [
     "rand",
     "randn",
     "recip",
+    "renumber",
     "reshape",
     "rsqrt",
     "scatter_add",
+    "sequence_lengths",
     "sequence_mask",
     "sin",
     "slice",

@@ -52,6 +52,7 @@ FRAMEWORKS = {
     "tensorflow": "tensorflow",
     "transformers": "transformers",
     "nnx": "flax.nnx",
+    "grain": "grain",
 }
 
 
@@ -67,7 +68,7 @@ def _optional(fixture, module):
     return framework
 
 
-_torch, _tensorflow, _transformers, _nnx = itertools.starmap(_optional, FRAMEWORKS.items())
+_torch, _tensorflow, _transformers, _nnx, _grain = itertools.starmap(_optional, FRAMEWORKS.items())
 
 
 @pytest.hookimpl(tryfirst=True)

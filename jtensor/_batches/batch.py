@@ -4,7 +4,10 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jtensor._ops.comparison import greater
+from jtensor._arguments.types import Data
+from jtensor._batches.segments import as_segments
+from jtensor._checking.poison import poisoned
+from jtensor._kernels import kernel
 
 
 class Batch(NamedTuple):
@@ -14,10 +17,11 @@ class Batch(NamedTuple):
         0 & \text{padding} \end{cases}
 
     Right-padded, left-padded and packed data all follow this convention, so one model runs on all
-    three. Ids belong to one batch: do not concatenate batches.
+    three. Ids belong to one batch: after concatenating batches, :func:`renumber` them.
 
     Args:
-        data: An array of shape ``[rows, length, ...]``, or a dict of them.
+        data: An array of shape ``[rows, length, ...]``, or a dict of them. In a dict, a scalar
+            field has shape ``[count]``, with sequence ``k`` at index ``k``.
         segments: int32 ids of shape ``[rows, length]``.
 
     Example:
@@ -27,9 +31,15 @@ class Batch(NamedTuple):
     """
 
     data: Any
-    segments: jax.Array
+    segments: Data
 
     @property
-    def mask(self) -> jax.Array:
-        """True on real elements and False on padding."""
-        return greater(self.segments, 0)
+    def mask(self) -> Data:
+        """True on real elements and False on padding. A batch on the host gives a NumPy array."""
+        ids, verdict = as_segments(self.segments)
+        return poisoned(_is_real(ids), verdict) if isinstance(ids, jax.Array) else ids > 0
+
+
+@kernel()
+def _is_real(ids: jax.Array) -> jax.Array:
+    return ids > 0

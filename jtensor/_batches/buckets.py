@@ -10,9 +10,10 @@ from jtensor._arguments.host import host_array, host_cast, on_host
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.random_keys import as_key
 from jtensor._arguments.shapes import as_size
+from jtensor._arguments.types import Integers, IntLike, KeyLike
 
 
-def choose_buckets(lengths: Any, count: Any, *, multiple: Any = 1) -> list[int]:
+def choose_buckets(lengths: Integers, count: IntLike, *, multiple: IntLike = 1) -> list[int]:
     r"""Find the bucket sizes that minimise total padding, exactly. Runs on the host.
 
     .. math:: \operatorname*{arg\,min}_{B,\ |B| \le \mathit{count}} \sum_k
@@ -29,9 +30,6 @@ def choose_buckets(lengths: Any, count: Any, *, multiple: Any = 1) -> list[int]:
     Raises:
         ValueError: A length is negative, or ``count`` or ``multiple`` is not positive.
 
-    Gradient:
-        None: the result is a list of integers.
-
     Example:
         >>> jt.choose_buckets([3, 4, 5, 30, 31], 2, multiple=8)
         [8, 32]
@@ -47,7 +45,7 @@ def choose_buckets(lengths: Any, count: Any, *, multiple: Any = 1) -> list[int]:
 
 
 def bucket_batches(
-    lengths: Any, *, batch_size: Any, buckets: Any, key: Any = None
+    lengths: Integers, *, batch_size: IntLike, buckets: Integers, key: KeyLike | None = None
 ) -> list[np.ndarray]:
     r"""Group sequences into batches that each stay within one bucket. Runs on the host.
 
@@ -65,9 +63,6 @@ def bucket_batches(
 
     Raises:
         ValueError: A sequence is longer than the largest bucket.
-
-    Gradient:
-        None: the results are integers.
 
     Example:
         >>> [b.tolist() for b in jt.bucket_batches([3, 30, 4, 5], batch_size=2, buckets=[8, 32])]
@@ -92,14 +87,14 @@ def bucket_batches(
     return [batches[index] for index in shuffle(len(batches))]
 
 
-def as_bucket_sizes(buckets: Any, name: str, may_be_empty: bool = False) -> np.ndarray:
+def as_bucket_sizes(buckets: Integers, name: str, may_be_empty: bool = False) -> np.ndarray:
     sizes = np.unique(_as_lengths(buckets, name))
     if not sizes.size and not may_be_empty:
         raise error(ValueError, f"{name} must hold at least one size, got {show(buckets)}")
     return sizes
 
 
-def _as_lengths(values: Any, name: str) -> np.ndarray:
+def _as_lengths(values: Integers, name: str) -> np.ndarray:
     lengths = on_host(as_integers(values, name), name)
     if lengths.ndim != 1:
         raise error(ValueError, f"{name} must be 1-D, got shape {lengths.shape}")
@@ -110,7 +105,7 @@ def _as_lengths(values: Any, name: str) -> np.ndarray:
     return lengths
 
 
-def _generator(key: Any) -> np.random.Generator:
+def _generator(key: KeyLike) -> np.random.Generator:
     return np.random.default_rng(host_array(jax.random.key_data(as_key(key)), "key"))
 
 

@@ -1,44 +1,40 @@
-"""Making batches on the host, with one transfer for each array and no compilation."""
+"""Making batches on the host: read, plan, write and transfer. Nothing here compiles."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, TypeAlias
 
-import jax
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
-from jtensor._arguments.dtypes import as_dtype
 from jtensor._arguments.errors import error, show
-from jtensor._arguments.host import host_cast, host_dtype, on_host
 from jtensor._arguments.options import as_choice, as_flag
-from jtensor._arguments.placement import as_sharding, place
 from jtensor._arguments.shapes import MAX_RANK, as_size, require_allocatable
-from jtensor._arguments.types import DeviceLike, DTypeLike
+from jtensor._arguments.types import ArrayLike, DeviceLike, IntLike, IntsLike
 from jtensor._batches.batch import Batch
 from jtensor._batches.buckets import as_bucket_sizes
 from jtensor._batches.packing import plan_rows
-from jtensor._batches.sequences import NO_KEY, Column, as_columns, show_extent
-from jtensor._checking.storing import as_scalar
+from jtensor._batches.reading import Columns, Example, Keys, as_keys, read_sequences
+from jtensor._batches.segments import ID
+from jtensor._batches.streaming import Entry, LookAhead, Stream
+from jtensor._batches.writing import DTypes, PadValues, Plan, corner_mask, transfer, write
 from jtensor._ops.padding import SIDES
 
-_ID = np.dtype("int32")
-_MAX_LENGTH = 2**31 - 1
-# pack writes this many sequences at a time, which bounds its index arrays.
-_SEQUENCES_PER_WRITE = 2048
-
-Writer = Callable[[np.ndarray, np.ndarray], None]
+Keep: TypeAlias = Literal["start", "end"]
 
 
 def pad_stack(
-    sequences: Any,
+    sequences: Sequence[Example] | Columns | ArrayLike,
     *,
-    length: Any = None,
-    rows: Any = None,
-    value: Any = 0,
-    side: str = "right",
+    length: IntsLike | tuple[IntsLike | None, ...] | None = None,
+    rows: IntLike | None = None,
+    count: IntLike | None = None,
+    keys: Keys | None = None,
+    value: PadValues = 0,
+    side: Literal["right", "left"] = "right",
     truncate: bool = False,
-    ragged_axes: int = 1,
-    dtype: DTypeLike | None = None,
+    keep: Keep = "start",
+    ragged_axes: IntLike = 1,
+    dtype: DTypes | None = None,
     device: DeviceLike | None = None,
 ) -> Batch:
     r"""Put one sequence in each row, padded to a common length. Runs on the host.
@@ -47,115 +43,216 @@ def pad_stack(
         \mathit{value} & \text{otherwise} \end{cases} \qquad (\text{right side})
 
     Args:
-        sequences: A list of arrays, of lists, or of dicts of them. They may be empty, and may have
-            feature axes after the ragged ones.
+        sequences: A list of arrays, of lists or of dicts; or a dict of columns, such as a
+            tokenizer's batched output. Sequences may be empty, and may have feature axes after the
+            ragged ones. A dict's fields have one length, or are scalars such as a label.
         length: A size; a list of bucket sizes, of which the smallest that fits is used; or None
             for the longest. With several ragged axes, a tuple gives one of these for each.
         rows: The number of rows, which adds empty ones to a short batch.
+        count: The size of scalar fields, by default the number of rows.
+        keys: The fields to take, by default all.
         value: The scalar to pad with, or a dict of them in which a missing key means 0.
         side: ``"right"`` pads after the data, ``"left"`` before it.
-        truncate: Whether a sequence that is too long is cut down to its start.
+        truncate: Whether a sequence that is too long is cut down.
+        keep: Whether truncating keeps its ``"start"`` or its ``"end"``.
         ragged_axes: How many leading axes vary: 2 for images.
         dtype: The data's dtype, or a dict of them; by default the sequences' common one.
-        device: A device, a sharding or a name such as ``"cuda:1"``.
+        device: A device, a sharding or a name such as ``"cuda:1"``. ``"host"`` gives NumPy arrays
+            and starts no JAX backend, for a loader's worker processes.
+
+    Returns:
+        A :class:`Batch` of arrays ``[rows, length, ...]``. A scalar field is ``[count]``, with
+        sequence ``k`` at index ``k``.
 
     Raises:
         ValueError: A sequence is too long, finds no row, or disagrees with the others. The
             message names it.
-        TypeError: A sequence is traced.
-
-    Gradient:
-        None: differentiate with respect to the batch's ``data``.
+        TypeError: A sequence is traced, or is not numeric.
 
     Example:
         >>> batch = jt.pad_stack([[5, 6, 7], [8]], length=[2, 4, 8])
         >>> batch.data.tolist(), batch.segments.tolist()
         ([[5, 6, 7, 0], [8, 0, 0, 0]], [[1, 1, 1, 0], [2, 0, 0, 0]])
     """
-    ragged_axes, side = as_size(ragged_axes, "ragged_axes", 1), as_choice(side, SIDES, "side")
+    ragged_axes = as_size(ragged_axes, "ragged_axes", 1)
     if ragged_axes >= MAX_RANK:
         raise error(ValueError, f"ragged_axes must be below {MAX_RANK}, got {ragged_axes}")
-    columns = as_columns(sequences, ragged_axes)
-    sizes = _padded_sizes(length, columns[0].extents.max(axis=0, initial=0).tolist())
-    extents = _fit(columns, sizes, truncate)
-    count = len(extents)
-    rows = count if rows is None else as_size(rows, "rows")
-    if rows < count:
-        raise _too_few_rows(rows, count, rows)
-    require_allocatable((rows, *sizes), _ID)
-    mask = _corner_mask(extents, sizes, side)
-    segments = np.zeros((rows, *sizes), _ID)
-    ids = np.arange(1, count + 1, dtype=_ID).reshape(count, *[1] * ragged_axes)
-    np.copyto(segments[:count], ids, where=mask)
-
-    def write(data: np.ndarray, elements: np.ndarray) -> None:
-        data[:count][mask] = elements
-
-    data = _fill_columns(columns, segments.shape, write, value, dtype)
-    return _transfer(data, segments, device)
+    read = read_sequences(sequences, keys, ragged_axes)
+    sizes = _padded_sizes(length, read.extents.max(axis=0, initial=0).tolist())
+    read.fit(sizes, _part_to_keep(truncate, keep))
+    rows = len(read) if rows is None else as_size(rows, "rows")
+    if rows < len(read):
+        raise _too_few("rows", rows, len(read), rows)
+    mask = corner_mask(read.extents, (rows, *sizes), as_choice(side, SIDES, "side"))
+    plan = Plan(mask, range(len(read)), _as_count(count, len(read), rows))
+    return transfer(write(read, plan, value, dtype), device)
 
 
 def pack(
-    sequences: Any,
-    length: Any,
+    sequences: Sequence[Example] | Columns | ArrayLike,
+    length: IntLike,
     *,
-    rows: Any = None,
-    value: Any = 0,
+    rows: IntLike | None = None,
+    count: IntLike | None = None,
+    keys: Keys | None = None,
+    value: PadValues = 0,
     truncate: bool = False,
-    dtype: DTypeLike | None = None,
+    keep: Keep = "start",
+    dtype: DTypes | None = None,
     device: DeviceLike | None = None,
 ) -> Batch:
     r"""Put several whole sequences in each row, in as few rows as it can find. Runs on the host.
 
     .. math:: \sum_{k \,\in\, \text{row}} n_k \le \mathit{length}
 
-    Within a row, sequences keep their input order. Rows with long sequences come first.
+    Within a row, sequences keep their input order. Rows with long sequences come first. For many
+    batches of one shape, use :func:`pack_batches`.
 
     Args:
-        sequences: A list of arrays, of lists, or of dicts of them, as for :func:`pad_stack`.
+        sequences: A list of arrays, of lists or of dicts, or a dict of columns, as for
+            :func:`pad_stack`.
         length: The size of a row.
         rows: The number of rows, which adds empty ones.
+        count: The size of scalar fields, by default the number of sequences.
+        keys: The fields to take, by default all.
         value: The scalar to pad with, or a dict of them in which a missing key means 0.
-        truncate: Whether a sequence that is too long is cut down to its start.
+        truncate: Whether a sequence that is too long is cut down.
+        keep: Whether truncating keeps its ``"start"`` or its ``"end"``.
         dtype: The data's dtype, or a dict of them; by default the sequences' common one.
-        device: A device, a sharding or a name such as ``"cuda:1"``.
+        device: A device, a sharding, a name such as ``"cuda:1"``, or ``"host"`` for NumPy arrays.
+
+    Returns:
+        A :class:`Batch` of arrays ``[rows, length, ...]``. A scalar field is ``[count]``, with
+        sequence ``k`` at index ``k``.
 
     Raises:
         ValueError: A sequence is too long, finds no row, or disagrees with the others. The
             message names it.
-        TypeError: A sequence is traced.
-
-    Gradient:
-        None: differentiate with respect to the batch's ``data``.
+        TypeError: A sequence is traced, or is not numeric.
 
     Example:
         >>> batch = jt.pack([[5, 6, 7], [8, 9], [4]], 4)
         >>> batch.data.tolist(), batch.segments.tolist()
         ([[5, 6, 7, 4], [8, 9, 0, 0]], [[1, 1, 1, 3], [2, 2, 0, 0]])
     """
-    length, columns = as_size(length, "length"), as_columns(sequences, 1)
-    lengths = _fit(columns, (length,), truncate)[:, 0]
-    starts, needed = plan_rows(lengths, length)
+    length, read = as_size(length, "length"), read_sequences(sequences, keys, 1)
+    read.fit((length,), _part_to_keep(truncate, keep))
+    lengths = read.extents[:, 0]
+    homes, needed = plan_rows(lengths, length)
     rows = needed if rows is None else as_size(rows, "rows")
     if rows < needed:
-        raise _too_few_rows(rows, needed, int(((starts >= rows * length) & (lengths > 0)).argmax()))
-    require_allocatable((rows, length), _ID)
+        homeless = int(((homes >= rows) & (lengths > 0)).argmax())
+        raise _too_few("rows", rows, needed, homeless, "; pack_batches starts another batch")
+    plan = _packed_plan(lengths, homes, (rows, length), _as_count(count, len(read), len(read)))
+    return transfer(write(read, plan, value, dtype), device)
 
-    def write(data: np.ndarray, elements: np.ndarray) -> None:
-        slots = data.reshape(rows * length, *data.shape[2:])
-        done = 0
-        for first in range(0, len(lengths), _SEQUENCES_PER_WRITE):
-            part = slice(first, first + _SEQUENCES_PER_WRITE)
-            sizes = lengths[part]
-            targets = np.repeat(starts[part] - (sizes.cumsum() - sizes), sizes)
-            targets += np.arange(len(targets))
-            slots[targets] = elements[done : done + len(targets)]
-            done += len(targets)
 
-    data = _fill_columns(columns, (rows, length), write, value, dtype)
-    segments = np.zeros((rows, length), _ID)
-    write(segments, np.repeat(np.arange(1, len(lengths) + 1, dtype=_ID), lengths))
-    return _transfer(data, segments, device)
+def pack_batches(
+    sequences: Iterable[Example] | Columns | ArrayLike,
+    length: IntLike,
+    *,
+    rows: IntLike,
+    count: IntLike | None = None,
+    split: bool = False,
+    skip: IntLike = 0,
+    keys: Keys | None = None,
+    value: PadValues = 0,
+    truncate: bool = False,
+    keep: Keep = "start",
+    dtype: DTypes | None = None,
+    device: DeviceLike | None = None,
+) -> Iterator[Batch]:
+    r"""Pack a stream, which may be endless, into batches of one shape. Runs on the host, lazily.
+
+    .. math:: \sum_{k \,\in\, \text{row}} n_k \le \mathit{length} \qquad
+        \left| \{ k \in \text{batch} \} \right| \le \mathit{count}
+
+    It reads about 32 rows' worth of sequences ahead. Each row starts with those that have waited
+    longest and ends with those that fill it best, so every element comes out once, a little out
+    of order, and the same input gives the same batches. The last batch may have empty rows. Ids
+    start from 1 in each batch. An empty sequence gets one only if it has scalar fields.
+
+    Args:
+        sequences: An iterable of arrays, of lists or of dicts, or a dict of columns.
+        length: The size of a row.
+        rows: The number of rows in each batch.
+        count: The most sequences in a batch, and the size of scalar fields, which need it.
+        split: Whether a sequence that is too long is cut into pieces of ``length``. Each piece is
+            a sequence, with a copy of the scalar fields.
+        skip: How many batches to pass over without building them, to resume a run.
+        keys: The fields to take, by default all.
+        value: The scalar to pad with, or a dict of them in which a missing key means 0.
+        truncate: Whether a sequence that is too long is cut down instead.
+        keep: Whether truncating keeps its ``"start"`` or its ``"end"``.
+        dtype: The data's dtype, or a dict of them. By default it is the first sequence's, and
+            wider in a batch that needs it.
+        device: A device, a sharding, a name such as ``"cuda:1"``, or ``"host"`` for NumPy arrays.
+
+    Returns:
+        An iterator of :class:`Batch`, with arrays ``[rows, length, ...]``. A scalar field is
+        ``[count]``, with id ``k + 1`` at index ``k``.
+
+    Raises:
+        ValueError: A sequence is too long, or disagrees with the first. The message gives its
+            place in the stream.
+        TypeError: A sequence is traced, or is not numeric.
+
+    Example:
+        >>> for batch in jt.pack_batches([[1, 2, 3], [4, 5, 6, 7, 8]], 4, rows=1, split=True):
+        ...     print(batch.data, batch.segments)
+        [[1 2 3 8]] [[1 1 1 2]]
+        [[4 5 6 7]] [[1 1 1 1]]
+    """
+    shape = as_size(rows, "rows", 1), as_size(length, "length", 1)
+    require_allocatable(shape, ID)
+    most, skip = None if count is None else as_size(count, "count", 1), as_size(skip, "skip")
+    kept, split = _part_to_keep(truncate, keep), as_flag(split, "split")
+    if split and kept:
+        raise error(ValueError, "at most one of split and truncate must be True, got both")
+    stream = Stream(sequences, as_keys(keys), shape[1], kept, split, most is not None)
+    waiting = LookAhead(stream, shape[1])
+
+    def build(chosen: list[list[Entry]]) -> Batch:
+        placed = sorted((entry, row) for row, entries in enumerate(chosen) for entry in entries)
+        read = stream.read([entry for entry, _ in placed])
+        homes = np.array([row for _, row in placed])
+        mask, order, size, _ = _packed_plan(read.extents[1:, 0], homes, shape, most or 0)
+        plan = Plan(mask, [0, *(index + 1 for index in order)], size, guides=1)
+        return transfer(write(read, plan, value, dtype), device)
+
+    def batches() -> Iterator[Batch]:
+        for number in itertools.count():
+            if not (chosen := waiting.next_batch(shape[0], most)):
+                return
+            if number >= skip:
+                yield build(chosen)
+
+    return batches()
+
+
+def _packed_plan(
+    lengths: np.ndarray, homes: np.ndarray, shape: tuple[int, int], count: int
+) -> Plan:
+    """Put each sequence in the row that is its home, in input order."""
+    filled = np.bincount(homes, lengths)[: shape[0], None]
+    return Plan(corner_mask(filled, shape), homes.argsort(kind="stable").tolist(), count)
+
+
+def _part_to_keep(truncate: bool, keep: Keep) -> str | None:
+    part = as_choice(keep, ("start", "end"), "keep")
+    return part if as_flag(truncate, "truncate") else None
+
+
+def _as_count(count: IntLike | None, sequences: int, default: int) -> int:
+    size = default if count is None else as_size(count, "count")
+    if size < sequences:
+        raise _too_few("count", size, sequences, size)
+    return size
+
+
+def _too_few(name: str, given: int, needed: int, homeless: int, hint: str = "") -> Exception:
+    message = f"{name} must be at least {needed} for these sequences, got {given}"
+    return error(ValueError, f"{message}, which leaves no room for sequence {homeless}{hint}")
 
 
 def _padded_sizes(length: Any, longest: list[int]) -> tuple[int, ...]:
@@ -173,90 +270,3 @@ def _padded_size(length: Any, longest: int) -> int:
         return as_size(length, "length")
     buckets = as_bucket_sizes(length, "length")
     return int(buckets[min(int(buckets.searchsorted(longest)), len(buckets) - 1)])
-
-
-def _fit(columns: list[Column], sizes: tuple[int, ...], truncate: bool) -> np.ndarray:
-    """The sequences' extents, once none exceeds ``sizes``."""
-    if max(sizes) > _MAX_LENGTH:
-        raise error(ValueError, f"length must be at most {_MAX_LENGTH}, got {max(sizes)}")
-    truncate, too_long = as_flag(truncate, "truncate"), columns[0].extents > sizes
-    if too_long.any():
-        if not truncate:
-            index = int(too_long.any(axis=1).argmax())
-            raise error(
-                ValueError,
-                f"sequence {index} must fit in length {show_extent(sizes)}, got length "
-                f"{show_extent(columns[0].extents[index])}; raise length, or pass truncate=True "
-                "to keep its start",
-            )
-        for column in columns:
-            column.truncate(sizes)
-    return columns[0].extents
-
-
-def _too_few_rows(rows: int, needed: int, homeless: int) -> Exception:
-    message = f"rows must be at least {needed} for these sequences, got {rows}"
-    return error(ValueError, f"{message}, which leaves no room for sequence {homeless}")
-
-
-def _corner_mask(extents: np.ndarray, sizes: tuple[int, ...], side: str) -> np.ndarray:
-    mask: Any = None
-    for axis, size in enumerate(sizes):
-        steps = np.arange(size, dtype=_ID)[:: 1 if side == "right" else -1]
-        inside = steps < extents[:, axis, None].astype(_ID)
-        inside = inside.reshape(len(extents), *[1] * axis, size)
-        mask = inside if mask is None else mask[..., None] & inside
-    return mask
-
-
-def _for_column(option: Any, columns: list[Column], name: str, default: Any) -> list[Any]:
-    """An option for each column, from one for all or from a dict."""
-    if not isinstance(option, Mapping):
-        return [option] * len(columns)
-    keys = [column.key for column in columns if column.key is not NO_KEY]
-    if not option.keys() <= set(keys):
-        message = f"{name} must use only the sequences' keys {show(keys)}, got {show(list(option))}"
-        raise error(ValueError, message)
-    return [option.get(column.key, default) for column in columns]
-
-
-def _fill_columns(
-    columns: list[Column],
-    shape: tuple[int, ...],
-    write: Writer,
-    value: Any,
-    dtype: DTypeLike | None,
-) -> dict[Any, np.ndarray]:
-    values = _for_column(value, columns, "value", 0)
-    dtypes = _for_column(dtype, columns, "dtype", None)
-    filled = {}
-    for column, padding, wanted in zip(columns, values, dtypes, strict=True):
-        name = "value" if column.key is NO_KEY else f"value for {show(column.key)}"
-        scalar = on_host(as_scalar(padding, name), name)
-        wanted = None if wanted is None else as_dtype(wanted)
-        elements = column.elements(wanted, host_dtype(scalar))
-        padding = host_cast(scalar, elements.dtype, name)
-        require_allocatable(shape + elements.shape[1:], elements.dtype)
-        filled[column.key] = np.full(shape + elements.shape[1:], padding)
-        write(filled[column.key], elements)
-    return filled
-
-
-def _transfer(
-    data: dict[Any, np.ndarray], segments: np.ndarray, device: DeviceLike | None
-) -> Batch:
-    arrays: list[Any] = [*data.values(), segments]
-    if device is None:
-        arrays = jax.device_put(arrays)
-    else:
-        as_sharding(device, max((array.shape for array in arrays), key=len))
-        arrays = [place(array, _sharding_for(array, device)) for array in arrays]
-    placed = dict(zip(data, arrays, strict=False))
-    return Batch(placed.get(NO_KEY, placed), arrays[-1])
-
-
-def _sharding_for(array: np.ndarray, device: DeviceLike) -> Sharding:
-    """A spec that shards feature axes applies to each array as far as its axes go."""
-    if isinstance(device, NamedSharding):
-        device = device.update(spec=PartitionSpec(*device.spec[: array.ndim]))
-    return as_sharding(device, array.shape)

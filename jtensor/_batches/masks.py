@@ -9,12 +9,18 @@ from jax import lax
 
 from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import saturate
-from jtensor._arguments.errors import error
+from jtensor._arguments.errors import error, show
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_flag
 from jtensor._arguments.shapes import as_size, index_dtype
-from jtensor._arguments.types import Size
-from jtensor._batches.segments import as_segments, ranks, require_leading_shape, successors
+from jtensor._arguments.types import ArrayLike, Data, Integers, IntLike, Size
+from jtensor._batches.segments import (
+    as_segments,
+    is_scalar_field,
+    ranks,
+    require_leading_shape,
+    successors,
+)
 from jtensor._checking.indices import as_positions, require_at_most
 from jtensor._checking.poison import poisoned
 from jtensor._kernels import Spec, kernel, spec_of
@@ -22,7 +28,7 @@ from jtensor._ops.addressing import read_along
 from jtensor._ops.numerics import masked
 
 
-def sequence_mask(lengths: Any, length: Any) -> jax.Array:
+def sequence_mask(lengths: Integers, length: IntLike) -> jax.Array:
     r"""Turn lengths into the mask of a right-padded batch.
 
     .. math:: m_{\ldots, t} = [t < \mathit{lengths}_{\ldots}]
@@ -31,11 +37,11 @@ def sequence_mask(lengths: Any, length: Any) -> jax.Array:
         lengths: Integers of any shape.
         length: The size of the new last axis.
 
+    Returns:
+        Bools of shape ``[*lengths.shape, length]``.
+
     Raises:
         ValueError: A length is negative or above ``length``.
-
-    Gradient:
-        None: the result is bool.
 
     Example:
         >>> jt.sequence_mask([1, 3], 3)
@@ -48,7 +54,7 @@ def sequence_mask(lengths: Any, length: Any) -> jax.Array:
     return poisoned(mask, None if verdict is None else jnp.expand_dims(verdict, -1))
 
 
-def positions(segments: Any) -> jax.Array:
+def positions(segments: Integers) -> jax.Array:
     r"""Number each element within its own sequence; padding gets 0.
 
     .. math:: p_t = \left| \{ u < t : s_u = s_t > 0 \} \right|
@@ -58,11 +64,11 @@ def positions(segments: Any) -> jax.Array:
     Args:
         segments: Ids :math:`s` of shape ``[..., length]``.
 
-    Raises:
-        TypeError: ``segments`` is not integers.
+    Returns:
+        int32 of the same shape.
 
-    Gradient:
-        None: the result is an integer.
+    Raises:
+        ValueError: An id is negative.
 
     Example:
         >>> jt.positions(jnp.array([0, 1, 1, 1, 2, 2]))
@@ -72,23 +78,21 @@ def positions(segments: Any) -> jax.Array:
     return poisoned(_positions(ids), verdict)
 
 
-def attention_mask(segments: Any, *, causal: bool = False) -> jax.Array:
+def attention_mask(segments: Integers, *, causal: bool = False) -> jax.Array:
     r"""Say which keys each query may attend to: those of its own sequence.
 
     .. math:: m_{\ldots, 0, q, k} = [s_q = s_k > 0] \wedge [\neg\, \mathit{causal} \vee k \le q]
-
-    The result has shape ``[..., 1, length, length]``, with an axis for heads as in Flax and
-    ``jax.nn.dot_product_attention``.
 
     Args:
         segments: Ids :math:`s` of shape ``[..., length]``.
         causal: Whether later keys are hidden too.
 
-    Raises:
-        TypeError: ``segments`` is not integers.
+    Returns:
+        Bools of shape ``[..., 1, length, length]``, with an axis for heads as in Flax and
+        ``jax.nn.dot_product_attention``.
 
-    Gradient:
-        None: the result is bool.
+    Raises:
+        ValueError: An id is negative.
 
     Example:
         >>> jt.attention_mask(jnp.array([1, 1, 2, 0]), causal=True)[0].astype(int)
@@ -102,24 +106,25 @@ def attention_mask(segments: Any, *, causal: bool = False) -> jax.Array:
     return poisoned(mask, None if verdict is None else jnp.expand_dims(verdict, (-3, -1)))
 
 
-def next_token_targets(data: Any, segments: Any) -> tuple[Any, jax.Array]:
+def next_token_targets(
+    data: ArrayLike | Mapping[Any, ArrayLike], segments: Integers
+) -> tuple[Any, jax.Array]:
     r"""Find each element's successor in its own sequence.
 
-    .. math:: m_t = [s_{t+1} = s_t > 0] \qquad
-        y_t = \begin{cases} \mathit{data}_{t+1} & m_t \\ 0 & \text{otherwise} \end{cases}
-
-    Padding inside a sequence is skipped.
+    .. math:: u = \min \{ v > t : s_v = s_t > 0 \} \qquad
+        y_t = \begin{cases} \mathit{data}_u & \text{if } u \text{ exists} \\
+        0 & \text{otherwise} \end{cases}
 
     Args:
         data: An array, or a dict of them, whose shape starts with that of ``segments``.
         segments: Ids :math:`s` of shape ``[..., length]``.
 
     Returns:
-        The targets, and the mask of elements that have one. Elsewhere the target is 0, which is a
-        valid index.
+        The targets, shaped and typed as ``data``, and the mask of elements that have one.
+        Elsewhere the target is 0, which is a valid index. Scalar fields come back as they are.
 
     Raises:
-        ValueError: The shapes do not match.
+        ValueError: An id is negative, or the shapes do not match.
 
     Gradient:
         Each target's goes to the element that it was copied from.
@@ -131,19 +136,22 @@ def next_token_targets(data: Any, segments: Any) -> tuple[Any, jax.Array]:
     """
     ids, verdict = as_segments(segments)
 
-    def shift(array: Any, name: str) -> tuple[jax.Array, jax.Array]:
-        targets, exists = _targets(as_array(array, name), ids)
+    def shift(array: Data) -> tuple[jax.Array, jax.Array]:
+        targets, exists = _targets(array, ids)
         if verdict is None:
             return targets, exists
         features = range(ids.ndim, targets.ndim)
         return poisoned(targets, lax.expand_dims(verdict, features)), poisoned(exists, verdict)
 
     if not isinstance(data, Mapping):
-        return shift(data, "data")
-    if not data:
-        raise error(ValueError, "data must have at least one key, got an empty dict")
-    results = {key: shift(array, f"data[{key!r}]") for key, array in data.items()}
-    return {key: targets for key, (targets, _) in results.items()}, next(iter(results.values()))[1]
+        return shift(as_array(data, "data"))
+    fields = {key: as_array(array, f"data[{key!r}]") for key, array in data.items()}
+    results = {key: shift(a) for key, a in fields.items() if not is_scalar_field(a, ids)}
+    if not results:
+        message = f"data must have a field that starts with the shape of segments, {ids.shape}"
+        raise error(ValueError, f"{message}, got keys {show(list(data))}")
+    targets = {key: results[key][0] if key in results else jnp.asarray(fields[key]) for key in data}
+    return targets, next(iter(results.values()))[1]
 
 
 @kernel("length", layout=lambda lengths, _length: [(*spec_of(lengths), None)])

@@ -14,7 +14,8 @@ import numpy as np
 Stock = dict[int, int]
 """How many sequences of each length are left."""
 Row = Counter[int]
-Plan = list[tuple[Row, int]]
+Patterns = list[tuple[Row, int]]
+"""Each kind of row, and how often it is repeated."""
 
 # The search for exact fills tries at most this many sequences a row, and shifts about this many
 # bits in all.
@@ -23,7 +24,7 @@ _SEARCH_BITS = 2**33
 
 
 def plan_rows(lengths: np.ndarray, capacity: int) -> tuple[np.ndarray, int]:
-    """Each sequence's first slot, counted through all rows, and the number of rows."""
+    """Each sequence's row, and the number of rows. An empty sequence is in row 0."""
     sizes, counts = np.unique(lengths[lengths > 0], return_counts=True)
     stock = dict(zip(sizes.tolist(), counts.tolist(), strict=True))
     if not stock:
@@ -33,14 +34,16 @@ def plan_rows(lengths: np.ndarray, capacity: int) -> tuple[np.ndarray, int]:
     if tries > 1 and (_row_count(plan) - 1) * capacity >= lengths.sum():
         searched = _plan(stock, capacity, functools.partial(_fullest, tries=tries))
         plan = min(plan, searched, key=_row_count)
-    return _first_slots(lengths, _assign_rows(lengths, plan), capacity), _row_count(plan)
+    return _assign_rows(lengths, plan), _row_count(plan)
 
 
-def _row_count(plan: Plan) -> int:
+def _row_count(plan: Patterns) -> int:
     return sum(repeats for _, repeats in plan)
 
 
-def _plan(stock: Stock, capacity: int, find_row: Callable[[list[int], Stock, int], Row]) -> Plan:
+def _plan(
+    stock: Stock, capacity: int, find_row: Callable[[list[int], Stock, int], Row]
+) -> Patterns:
     stock, sizes, plan = dict(stock), sorted(stock), []
     while sizes:
         row = find_row(sizes, stock, capacity)
@@ -88,7 +91,7 @@ def _fullest(sizes: list[int], stock: Stock, capacity: int, tries: int) -> Row:
     return _largest_first(sizes, stock, room - total, row)
 
 
-def _assign_rows(lengths: np.ndarray, plan: Plan) -> np.ndarray:
+def _assign_rows(lengths: np.ndarray, plan: Patterns) -> np.ndarray:
     """Hand the planned places of each length to the sequences of that length, in order."""
     places: dict[int, list[np.ndarray]] = {}
     first = 0
@@ -102,13 +105,3 @@ def _assign_rows(lengths: np.ndarray, plan: Plan) -> np.ndarray:
     rows = np.zeros_like(lengths)
     rows[by_length[len(lengths) - len(in_length_order) :]] = in_length_order
     return rows
-
-
-def _first_slots(lengths: np.ndarray, rows: np.ndarray, capacity: int) -> np.ndarray:
-    by_row = rows.argsort(kind="stable")
-    filled = np.bincount(rows, lengths).astype(np.int64)
-    slack_before = np.arange(len(filled)) * capacity - (filled.cumsum() - filled)
-    starts = np.empty_like(lengths)
-    starts[by_row] = lengths[by_row].cumsum()
-    starts += slack_before[rows] - lengths
-    return starts

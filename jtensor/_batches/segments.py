@@ -20,8 +20,8 @@ from jtensor._arguments.casts import saturate
 from jtensor._arguments.errors import error
 from jtensor._arguments.host import host_cast, host_dtype
 from jtensor._arguments.lists import as_integers
-from jtensor._arguments.shapes import index_dtype, require_allocatable
-from jtensor._arguments.types import ArrayLike, Data, Shape, Size
+from jtensor._arguments.shapes import at_least, index_dtype, require_allocatable
+from jtensor._arguments.types import Data, Integers, Shape, Size
 from jtensor._checking.indices import as_positions, require_at_most
 from jtensor._checking.require import Verdict, require
 from jtensor._ops.addressing import read_across, read_along, write_across, write_along
@@ -34,7 +34,7 @@ _IN_TWO_ROWS = (
 )
 
 
-def as_segments(value: ArrayLike, name: str = "segments") -> tuple[Data, Verdict]:
+def as_segments(value: Integers, name: str = "segments") -> tuple[Data, Verdict]:
     """Read ids ``[..., length]`` as a kernel input. The verdict has their shape."""
     ids = _as_ids(value, name)
     if not isinstance(ids, jax.Array):
@@ -45,7 +45,7 @@ def as_segments(value: ArrayLike, name: str = "segments") -> tuple[Data, Verdict
     return ids, require(_is_id, [ids], ValueError, message)
 
 
-def as_batch_ids(value: ArrayLike, count: Size) -> tuple[Data, Verdict]:
+def as_batch_ids(value: Integers, count: Size) -> tuple[Data, Verdict]:
     """Read the ids of a batch of ``count`` sequences, with rows on axis 0 unless they are 1-D."""
     ids = _as_ids(value, "segments")
     verdict = require_at_most(ids, count, "segments", "count")
@@ -65,12 +65,24 @@ def require_leading_shape(shape: Shape, segments: Shape, name: str) -> None:
         raise error(ValueError, message)
 
 
+def is_scalar_field(array: Data, ids: Data) -> bool:
+    """Whether a dict's array has an entry for each sequence, as a label has, not for each slot."""
+    return array.ndim == 1 < ids.ndim
+
+
+def require_field_length(array: Data, count: Size, name: str) -> None:
+    """A scalar field may be longer than ``count``, as it is in a batch with empty rows."""
+    if not at_least(array.shape[0], count):
+        message = f"{name} must have an entry for each of count ({count}) sequences"
+        raise error(ValueError, f"{message}, got shape {array.shape}")
+
+
 def owners_of(ids: jax.Array, count: Size) -> jax.Array:
     """Each element's sequence, from 0. Padding is -1, which a write drops."""
     return jnp.maximum(saturate(ids, index_dtype(count)), 0) - 1
 
 
-def _as_ids(value: ArrayLike, name: str) -> Any:
+def _as_ids(value: Integers, name: str) -> Any:
     ids = as_integers(value, name)
     if ids.ndim == 0:
         raise error(ValueError, f"{name} must have an axis for the length, got a scalar")

@@ -9,13 +9,21 @@ import numpy as np
 from jtensor._arguments.errors import error
 from jtensor._arguments.host import host_array, on_host
 from jtensor._arguments.shapes import as_size
-from jtensor._batches.segments import as_batch_ids, require_leading_shape
+from jtensor._arguments.types import ArrayLike, Integers, IntLike
+from jtensor._batches.segments import (
+    as_batch_ids,
+    is_scalar_field,
+    require_field_length,
+    require_leading_shape,
+)
 
 # Each sequence comes back as a Python object, so a count beyond this is surely a mistake.
 _MAX_COUNT = 2**27
 
 
-def unpad(values: Any, segments: Any, count: Any) -> list[Any]:
+def unpad(
+    values: ArrayLike | Mapping[Any, ArrayLike], segments: Integers, count: IntLike
+) -> list[Any]:
     r"""Recover the sequences of a batch as NumPy arrays, in input order. Runs on the host.
 
     .. math:: x^{(k)} = \left( \mathit{values}_{r, t} \right)_{\mathit{segments}_{r, t} = k + 1}
@@ -27,14 +35,11 @@ def unpad(values: Any, segments: Any, count: Any) -> list[Any]:
         count: The number of sequences, empty ones included.
 
     Returns:
-        ``count`` arrays, or dicts of them.
+        ``count`` arrays ``[length, ...]``, or dicts of them in which a scalar field is a scalar.
 
     Raises:
-        ValueError: An id is above ``count``, or the shapes do not match.
+        ValueError: An id is negative, above ``count`` or in two rows, or the shapes do not match.
         TypeError: An argument is traced.
-
-    Gradient:
-        None: this leaves JAX. :func:`pool` reduces sequences on the device.
 
     Example:
         >>> batch = jt.pack([[5, 6], [], [7]], 4)
@@ -53,6 +58,9 @@ def unpad(values: Any, segments: Any, count: Any) -> list[Any]:
 
     def split(array: Any, name: str) -> list[np.ndarray]:
         array = host_array(array, name)
+        if isinstance(values, Mapping) and is_scalar_field(array, ids):
+            require_field_length(array, count, name)
+            return list(array[:count])
         require_leading_shape(array.shape, ids.shape, name)
         features = array.shape[ids.ndim :]
         elements = array.reshape(ids.size, *features)[slots]

@@ -10,6 +10,8 @@ import pytest
 from harness import compilations
 from hypothesis import given
 from hypothesis import strategies as st
+from jax.sharding import NamedSharding
+from meshes import each_axis_type, make_mesh
 from text_data import load_paragraphs
 
 import jtensor as jt
@@ -117,6 +119,23 @@ def test_buckets_and_truncation():
         ([[1], ["a"]], {}, "sequence 1 must be"),
         ([[1], 2], {}, "sequence 1 must have at least 1 axes"),
         ([np.uint8([1])], {"value": -100}, "value must fit uint8"),
+        ([([1, 2], 0), ([3], 1)], {}, "sequence 0 must be one array or list.*'label': label"),
+        ([(np.ones(2), np.ones(2))], {}, "sequence 0 must be one array or list"),
+        ([[1], [[2, 3], 0]], {}, "sequence 1 must be one array or list"),
+        (["some text"], {}, "sequence 0 must be numbers.*tokenize it first"),
+        ([{"a": [1], "text": "x"}], {}, r"sequence 0's 'text' must be numbers.*keys=\['a'\]"),
+        ({"words": [["x"]], "a": [[1]]}, {}, r"sequence 0's 'words' must be numbers.*keys=\['a'\]"),
+        ([{"a": [1], "meta": None}], {}, r"sequence 0's 'meta' must be .*keys=\['a'\]"),
+        ([{"a": [1], "labels": [1, 2]}], {}, r"'labels' must have the length .*keys=\['a'\]"),
+        ([{"a": [1], "y": 0}, {"a": [1], "y": [0]}], {}, "sequence 1's 'y' must be a scalar"),
+        ([{"a": [1], "y": 0}, {"a": [1], "y": 2**40}], {}, "sequence 1's 'y' must fit int32"),
+        ([{"a": [1], "y": 0}] * 2, {"count": 1}, "count must be at least 2"),
+        ({"a": [1, 2, 3]}, {}, "to batch a single sequence, put it in a list"),
+        ({"a": [[1]], "b": [[1], [2]]}, {}, "column 'b' must have the 1 entries of column 'a'"),
+        ({"a": [[1]]}, {"keys": ["b"]}, "keys must be among the columns"),
+        ([{"a": [1]}, {"b": [1]}], {"keys": "a"}, "sequence 1 must be a dict with the keys"),
+        ([[1]], {"keys": []}, "keys must be a list of one or more"),
+        ([[1]], {"keep": "middle"}, "keep must be one of"),
         ([{"a": [1]}], {"value": {"b": 0}}, "value must use only"),
     ],
 )
@@ -169,20 +188,73 @@ def test_pack_fills_real_text():
     assert as_lists(jt.unpad(*batch, len(paragraphs))) == as_lists(paragraphs)
 
 
-@pytest.mark.parametrize("workers", ["none", "collate in main", "spawn"])
-@pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
-def test_as_a_dataloader_collate_fn(torch, workers):
-    dataset = [{"ids": torch.arange(n), "labels": [1] * n} for n in (3, 1, 2)]
-    collate = functools.partial(jt.pad_stack, length=4, rows=2, value={"labels": -100})
-    loader = functools.partial(torch.utils.data.DataLoader, dataset, batch_size=2)
-    spawned = {"num_workers": 1, "multiprocessing_context": "spawn"}
-    if workers == "collate in main":
-        batches = map(collate, loader(collate_fn=list, num_workers=1))
-    else:
-        batches = loader(collate_fn=collate, **(spawned if workers == "spawn" else {}))
-    first, last = batches
-    assert first.data["ids"].tolist() == [[0, 1, 2, 0], [0, 0, 0, 0]]
-    assert last.data["labels"].tolist() == [[1, 1, -100, -100], [-100] * 4]
+@pytest.mark.parametrize("keep", ["start", "end"])
+@pytest.mark.parametrize("form", [list, np.array, jnp.array])
+def test_truncation_keeps_the_chosen_end(keep, form):
+    sequences = [{"ids": form([1, 2, 3]), "label": 7}, {"ids": form([4]), "label": 8}]
+    options = {"length": 2, "truncate": True, "keep": keep, "rows": 2, "count": 2}
+    for batch in (
+        jt.pad_stack(sequences, **options),
+        jt.pack(sequences, **options),
+        *jt.pack_batches(sequences, **options),
+    ):
+        assert batch.data["ids"].tolist() == [[1, 2] if keep == "start" else [2, 3], [4, 0]]
+        assert batch.data["label"].tolist() == [7, 8]
+
+
+def test_keeping_the_end_of_images():
+    image = np.arange(6).reshape(2, 3)
+    batch = jt.pad_stack([image], ragged_axes=2, length=(3, 2), truncate=True, keep="end")
+    assert batch.data.tolist() == [[[1, 2], [4, 5], [0, 0]]]
+
+
+@each_layout
+@given(sequences=token_lists.filter(len), form=st.sampled_from([list, np.array, "range"]))
+def test_columns_are_the_transpose_of_dicts(build, sequences, form):
+    numbers = range(len(sequences))
+    columns = {"ids": sequences, "index": numbers if form == "range" else form(numbers)}
+    columns["text"] = ["unused"] * len(sequences)
+    dicts = [{"ids": ids, "index": k} for k, ids in enumerate(sequences)]
+    found = build(columns, keys=["ids", "index"], device="host")
+    np.testing.assert_equal(tuple(found), tuple(build(dicts, device="host")))
+    back = jt.unpad(*found, len(sequences))
+    assert [{key: each.tolist() for key, each in one.items()} for one in back] == dicts
+
+
+def test_the_size_of_scalar_fields():
+    sequences = [{"ids": [5, 6], "label": 1, "weight": 0.5}, {"ids": [], "label": 2, "weight": 2}]
+    value = {"label": -100}
+    assert jt.pad_stack(sequences, rows=3, value=value).data["label"].tolist() == [1, 2, -100]
+    assert jt.pack(sequences, 4, rows=3).data["weight"].tolist() == [0.5, 2]
+    assert jt.pack(sequences, 4, count=4, value=value).data["label"].tolist() == [1, 2, -100, -100]
+    assert jt.pad_stack(sequences, rows=3, count=2).data["label"].tolist() == [1, 2]
+
+
+@each_layout
+def test_functions_of_a_dict_carry_scalar_fields(build):
+    batch = build([{"ids": [5, 6], "label": 1}, {"ids": [7], "label": 2}], rows=3, count=3)
+    assert jax.jit(jt.next_token_targets)(*batch)[0]["label"].tolist() == [1, 2, 0]
+    assert [each["label"] for each in jt.unpad(*batch, 2)] == [1, 2]
+    with pytest.raises(ValueError, match=r"values\['label'\] must have an entry for each of count"):
+        jt.unpad(*batch, 4)
+
+
+@each_axis_type
+def test_scalar_fields_are_sharded_where_they_divide(axis_type):
+    rows = NamedSharding(make_mesh(axis_type), jax.P("d", None))
+    sequences = [{"ids": [k], "label": k} for k in range(3)]
+    assert jt.pad_stack(sequences, rows=4, device=rows).data["label"].sharding.spec == jax.P("d")
+    packed = jt.pack(sequences, 1, rows=4, device=rows)
+    assert packed.data["label"].is_fully_replicated
+    assert packed.data["ids"].sharding == packed.segments.sharding == rows
+
+
+@each_layout
+def test_a_batch_on_the_host_is_numpy_and_a_copy(build):
+    sequence = np.arange(9, dtype="int32")
+    batch = build([sequence], device="host")
+    assert [type(each) for each in (*batch, batch.mask)] == [np.ndarray] * 3
+    assert not np.shares_memory(batch.data, sequence)
 
 
 @each_layout

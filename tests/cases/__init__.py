@@ -30,6 +30,9 @@ TESTED_ELSEWHERE = {
         *["into_data", "float_into_data", "float_to_data", "float_shape"],
     ],
     "checking": ["checked"],
-    "batches": ["Batch", "pad_stack", "pack", "unpad", "choose_buckets", "bucket_batches"],
+    "batches": [
+        *["Batch", "pad_stack", "pack", "pack_batches", "unpad"],
+        *["choose_buckets", "bucket_batches"],
+    ],
     ".": ["convert_like"],
 }

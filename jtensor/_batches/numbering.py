@@ -1,0 +1,91 @@
+"""The sequences of a batch as a whole: their ids and their lengths."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jtensor._arguments.errors import error
+from jtensor._arguments.lists import as_data
+from jtensor._arguments.shapes import as_size, is_symbolic, require_allocatable
+from jtensor._arguments.types import Integers, IntLike, Size
+from jtensor._batches.segments import ID, as_batch_ids, as_segments, ordinals, owners_of
+from jtensor._checking.poison import poisoned_write
+from jtensor._kernels import kernel
+from jtensor._ops.addressing import write_across
+from jtensor._ops.numerics import masked
+
+
+def renumber(segments: Integers) -> jax.Array:
+    r"""Turn ids that restart in each row into ids of the batch, as :func:`pool` needs them.
+
+    .. math:: s'_{r, t} = k + 1 \quad \text{if } (r, s_{r, t}) \text{ is sequence } k
+        \text{ in order of first appearance}
+
+    Sequences are counted row by row from the left. A row of only padding holds none, and so
+    takes no id.
+
+    Args:
+        segments: Ids :math:`s` of shape ``[..., length]``, such as Grain's, or a mask of 0 and 1
+            or of bools.
+
+    Returns:
+        int32 ids of the same shape, with 0 on padding.
+
+    Raises:
+        ValueError: An id is negative.
+
+    Example:
+        >>> jt.renumber(jnp.array([[1, 1, 2, 0], [1, 1, 1, 1]]))
+        Array([[1, 1, 2, 0],
+               [3, 3, 3, 3]], dtype=int32)
+    """
+    given = as_data(segments, "segments")
+    ids, verdict = as_segments(given.astype("uint8") if given.dtype == bool else segments)
+    return poisoned_write(_renumber(ids), verdict)
+
+
+def sequence_lengths(segments: Integers, count: IntLike) -> jax.Array:
+    r"""Count the elements of each sequence.
+
+    .. math:: n_k = \left| \{ (r, t) : \mathit{segments}_{r, t} = k + 1 \} \right|
+
+    Args:
+        segments: The batch's ids.
+        count: The number of sequences.
+
+    Returns:
+        int32 of shape ``[count]``, with 0 for an id that is absent. ``lengths > 0`` is thus the
+        mask of real entries in a scalar field or a result of :func:`pool`.
+
+    Raises:
+        ValueError: An id is negative, above ``count``, or in two rows.
+
+    Example:
+        >>> jt.sequence_lengths(jnp.array([[1, 1, 3, 0]]), 4)
+        Array([2, 0, 1, 0], dtype=int32)
+    """
+    count = as_size(count, "count")
+    ids, verdict = as_batch_ids(segments, count)
+    return poisoned_write(_sequence_lengths(ids, count), verdict)
+
+
+def _require_countable(ids: jax.Array) -> None:
+    if not is_symbolic(ids.size) and ids.size >= 2**31:
+        raise error(ValueError, f"segments must have under 2**31 elements, got {ids.size}")
+
+
+@kernel()
+def _renumber(ids: jax.Array) -> jax.Array:
+    _require_countable(ids)
+    own = ordinals(ids)
+    counts = jnp.max(own, -1, initial=0)
+    before = (jnp.cumsum(counts.ravel(), dtype=ID) - counts.ravel()).reshape(*counts.shape, 1)
+    return masked(own + before, ids > 0)
+
+
+@kernel("count", layout=lambda *_: [()])
+def _sequence_lengths(ids: jax.Array, count: Size) -> jax.Array:
+    _require_countable(ids)
+    require_allocatable((count,), ID)
+    ones = jnp.ones(ids.shape, ID)
+    return write_across(jnp.zeros(count, ID), owners_of(ids, count), ones, 0, lax.scatter_add)
