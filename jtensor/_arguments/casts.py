@@ -4,6 +4,7 @@ Each function serves NumPy and JAX arrays alike, so the host and the device agre
 """
 
 import enum
+import functools
 import math
 from typing import Any
 
@@ -23,6 +24,7 @@ from jtensor._arguments.dtypes import (
     X64_HINT,
     working_dtype,
 )
+from jtensor._arguments.rounding import keep_rounding
 
 
 class Cast(enum.Enum):
@@ -83,6 +85,43 @@ def integer_bounds(source: np.dtype, low: int, high: int) -> tuple[Any, Any]:
     return source.type(low), source.type(high >> spare_bits << spare_bits)
 
 
+@functools.cache
+def _integer_limits(source: np.dtype, target: np.dtype, cast: Cast) -> tuple[Any, Any]:
+    """The outermost values of ``source`` that the cast takes into the range of ``target``."""
+    source = np.dtype(source.name)  # NumPy's longlong equals int64, but JAX refuses its scalars.
+    smallest, largest = INTEGER_RANGE[target]
+    low, high = integer_bounds(source, smallest, largest)
+    if cast is not Cast.TRUNCATE or KIND[source] != FLOAT:
+        return low, high
+    # The floats just short of the next whole numbers, where the source has any.
+    below, above = (
+        np.nextafter(source.type(n), source.type(0)) for n in (smallest - 1, largest + 1)
+    )
+    return min(low, below), max(high, above)
+
+
+def extremes_fit(values: jax.Array, dtype: np.dtype, cast: Cast) -> bool:
+    """True if the least and the greatest value show that an integer dtype holds them all.
+
+    NumPy finds those of an array on a CPU in a third of the time that XLA needs to test each.
+    """
+    source = values.dtype
+    only_range_matters = KIND[source] == INTEGER or (
+        KIND[source] == FLOAT and cast is Cast.TRUNCATE
+    )
+    if not only_range_matters or KIND[dtype] != INTEGER or source in NARROW_FLOATS:
+        return False
+    if isinstance(values, jax.core.Tracer) or not values.size:
+        return False
+    try:
+        # Waiting turns a failed allocation into XLA's error, where a view would hang.
+        host = np.frombuffer(values.block_until_ready(), source)  # type: ignore[call-overload]
+    except BufferError:  # Only an array on one CPU device can be viewed.
+        return False
+    low, high = _integer_limits(source, dtype, cast)
+    return bool(low <= host.min() and host.max() <= high)
+
+
 def fits(values: Any, dtype: np.dtype, cast: Cast) -> Any:
     """For each element, whether ``dtype`` can hold it."""
     xp = namespace(values)
@@ -95,10 +134,11 @@ def fits(values: Any, dtype: np.dtype, cast: Cast) -> Any:
         imaginary = fits(values.imag, part, cast) if part != dtype else values.imag == 0
         return fits(values.real, part, cast) & imaginary
     if KIND[dtype] <= INTEGER:
-        whole = xp.trunc(values) if KIND[source] == FLOAT else values
-        low, high = integer_bounds(source, *INTEGER_RANGE[dtype])
-        in_range = (whole >= low) & (whole <= high)
-        return in_range if cast is Cast.TRUNCATE else in_range & (whole == values)
+        low, high = _integer_limits(source, dtype, cast)
+        in_range = (values >= low) & (values <= high)
+        if cast is Cast.TRUNCATE or KIND[source] != FLOAT:
+            return in_range
+        return in_range & (xp.floor(values) == values)
     threshold = _overflow_threshold(dtype)
     if KIND[source] == FLOAT:
         overflows = xp.abs(values) >= source.type(threshold)
@@ -140,7 +180,12 @@ def _odd_float32(values: Any) -> Any:
     """A float32 that rounds to any narrower float as the wide value itself would."""
     xp = namespace(values)
     if KIND[values.dtype] == FLOAT:
-        return _with_sticky_bit(values.view("uint64"), 39).view("float64").astype(FLOAT32)
+        # Through float32's bits, since TPUs refuse 64-bit bitcasts.
+        nearest = values.astype(FLOAT32)
+        nearest = keep_rounding(nearest) if xp is jnp else nearest
+        back = nearest.astype(values.dtype)
+        truncated = nearest.view("uint32") - (xp.abs(back) > xp.abs(values)).astype("uint32")
+        return (truncated | (back != values).astype("uint32")).view(FLOAT32)
     for size in range(24, 8 * values.dtype.itemsize, 14):
         low, high = integer_bounds(values.dtype, -(2**size), 2**size)
         large = (values < low) | (values > high)
@@ -164,7 +209,11 @@ def convert(values: Any, dtype: np.dtype) -> Any:
     if dtype in NARROW_FLOATS and working_dtype(source) != FLOAT32:
         on_device = isinstance(values, jax.Array) and KIND[source] == FLOAT
         values = _differentiable_odd_float32(values) if on_device else _odd_float32(values)
-    return widened(values).astype(dtype)
+    converted = widened(values).astype(dtype)
+    rounds = dtype in NARROW_FLOATS or (
+        dtype == FLOAT32 and KIND[source] == FLOAT and source.itemsize == 8
+    )
+    return keep_rounding(converted) if rounds and isinstance(values, jax.Array) else converted
 
 
 def saturate(values: Any, dtype: np.dtype) -> Any:

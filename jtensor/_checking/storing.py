@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jtensor._arguments.arrays import as_array, as_source
-from jtensor._arguments.casts import Cast, always_fits, fits, misfit_message
+from jtensor._arguments.casts import Cast, always_fits, extremes_fit, fits, misfit_message
 from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.host import host_cast
@@ -31,7 +31,7 @@ def storable(
 def _storable_source(source: Any, dtype: np.dtype, name: str, cast: Cast) -> tuple[Data, Verdict]:
     if not isinstance(source, jax.Array):
         return host_cast(source, dtype, name, cast), None
-    if always_fits(source.dtype, dtype, cast):
+    if always_fits(source.dtype, dtype, cast) or extremes_fit(source, dtype, cast):
         return source, None
     message = misfit_message(name, dtype, cast)
     return source, require(fits, [source], ValueError, message, dtype, cast)

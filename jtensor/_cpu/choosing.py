@@ -1,5 +1,6 @@
 """When a kernel takes its CPU form."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,15 +8,19 @@ import jax
 from jax import lax
 
 from jtensor._arguments.shapes import is_symbolic
+from jtensor._arguments.types import Size
 
 _LARGE = range(2**16, 2**30)
 
 
-def is_large_and_whole(*arrays: jax.Array) -> bool:
-    """True for arrays worth tuning that are on no mesh, where reshaping could gather them."""
+def is_large_and_whole(*arrays: jax.Array, growth: Size = 1) -> bool:
+    """True for arrays worth tuning that are on no mesh, where reshaping could gather them.
+
+    ``growth`` is how many times larger the result is.
+    """
     return all(
-        not is_symbolic(array.size)
-        and array.size in _LARGE
+        not is_symbolic(array.size * growth)
+        and array.size * growth in _LARGE
         and jax.typeof(array).sharding.mesh.empty
         for array in arrays
     )
@@ -26,4 +31,5 @@ def on_cpu(
 ) -> Any:
     if not worthwhile:
         return general(*operands)
-    return lax.platform_dependent(*operands, cpu=tuned, default=general)
+    # Without a jit of its own, JAX 0.10 compiles the choice anew for every eager gradient.
+    return jax.jit(functools.partial(lax.platform_dependent, cpu=tuned, default=general))(*operands)

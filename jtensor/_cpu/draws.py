@@ -1,4 +1,4 @@
-"""Random draws."""
+"""Random bits."""
 
 import math
 
@@ -14,14 +14,14 @@ _THREEFRY_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _THREEFRY_PARITY = np.uint32(0x1BD11BDA)
 
 
-def has_unrolled_draws(key: jax.Array, shape: Shape, dtype: np.dtype) -> bool:
+def has_unrolled_bits(key: jax.Array, shape: Shape) -> bool:
     size = math.prod(shape)
     is_threefry = jax.random.key_impl(key) == "threefry2x32" and jax.threefry_partitionable.value
-    return is_threefry and dtype == np.float32 and not is_symbolic(size) and size < 2**32
+    return is_threefry and not is_symbolic(size) and size < 2**32
 
 
-def unrolled_uniform(key: jax.Array, shape: Shape) -> jax.Array:
-    """``jax.random.uniform``, bit for bit, with Threefry's rounds fused into one pass.
+def unrolled_bits(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
+    """``jax.random.bits`` in uint32 or uint64, with Threefry's rounds fused into one pass.
 
     On CPU JAX keeps the rounds in a loop, which writes the whole state to memory five times.
     """
@@ -37,11 +37,4 @@ def unrolled_uniform(key: jax.Array, shape: Shape) -> jax.Array:
             right = (right << rotation | right >> 32 - rotation) ^ left
         left += schedule[group % 3]
         right += schedule[(group + 1) % 3] + np.uint32(group)
-    return ((left ^ right) >> 9).astype(np.int32).astype(np.float32) * 2.0**-23
-
-
-def unrolled_normal(key: jax.Array, shape: Shape) -> jax.Array:
-    above_minus_one = np.nextafter(np.float32(-1), np.float32(0))
-    return np.float32(math.sqrt(2)) * lax.erf_inv(
-        unrolled_uniform(key, shape) * 2 + above_minus_one
-    )
+    return left ^ right if dtype == np.uint32 else left.astype(dtype) << 32 | right.astype(dtype)

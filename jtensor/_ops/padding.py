@@ -18,11 +18,15 @@ from jtensor._arguments.shapes import (
     as_size,
     at_least,
     index_dtype,
+    is_symbolic,
+    replace_size,
     require_allocatable,
 )
 from jtensor._arguments.types import ArrayLike, Shape, Size
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
+from jtensor._cpu.choosing import is_large_and_whole, on_cpu
+from jtensor._cpu.copies import as_bits
 from jtensor._kernels import kernel
 from jtensor._ops.numerics import copying, placed_like, spread
 
@@ -216,17 +220,40 @@ def _pad_constant_like(
 @kernel("widths", "mode")
 def _pad_with_copies(x: jax.Array, widths: Widths, mode: str) -> jax.Array:
     _require_allocatable(x, widths)
-    for axis, (before, after) in enumerate(widths):
-        if (before, after) == (0, 0):
-            continue
-        size = x.shape[axis]
-        if not at_least(size, 1):
+    padded_axes = [axis for axis, pair in enumerate(widths) if pair != (0, 0)]
+    for axis in padded_axes:
+        if not at_least(x.shape[axis], 1):
             message = f"axis {axis} must have elements for mode {mode!r} to copy, got {x.shape}"
             raise error(ValueError, message)
-        length = before + size + after
-        sources = _sources(lax.iota(index_dtype(length), length) - before, size, mode)
-        x = copying(functools.partial(jnp.take, axis=axis, mode="clip"), x, sources)
-    return x
+
+    def copy(x: jax.Array) -> jax.Array:
+        for axis in padded_axes:
+            before, after = widths[axis]
+            head = _margin(x, -before, before, axis, mode)
+            x = lax.concatenate([head, x, _margin(x, x.shape[axis], after, axis, mode)], axis)
+        return x
+
+    tuned = functools.partial(as_bits, copy)
+    worthwhile = x.dtype == jnp.bfloat16 and is_large_and_whole(x)
+    return copying(functools.partial(on_cpu, worthwhile, tuned, copy), x)
+
+
+def _margin(x: jax.Array, start: Size, width: Size, axis: int, mode: str) -> jax.Array:
+    """The copies at ``width`` positions from ``start``, which adjoin one end of the axis."""
+    size = x.shape[axis]
+    if is_symbolic(size) or is_symbolic(width) or (mode != "edge" and width >= size):
+        positions = lax.iota(index_dtype(size + width), width) + start
+        return jnp.take(x, _sources(positions, size, mode), axis, mode="clip")
+    # Slices, where they suffice, spare the gradient a scatter.
+    before = start != size
+    if mode == "edge":
+        edge = lax.index_in_dim(x, 0 if before else size - 1, axis)
+        return jnp.broadcast_to(edge, replace_size(x.shape, axis, width))
+    if mode == "wrap":
+        first = size - width if before else 0
+        return lax.slice_in_dim(x, first, first + width, axis=axis)
+    first = 1 if before else size - 1 - width
+    return jnp.flip(lax.slice_in_dim(x, first, first + width, axis=axis), axis)
 
 
 def _sources(positions: jax.Array, size: Size, mode: str) -> jax.Array:

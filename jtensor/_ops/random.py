@@ -1,6 +1,6 @@
 """Random arrays. Half precision is drawn in float32 and rounded once."""
 
-import functools
+import math
 from typing import Any
 
 import jax
@@ -18,10 +18,13 @@ from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
 from jtensor._cpu.choosing import on_cpu
-from jtensor._cpu.draws import has_unrolled_draws, unrolled_normal, unrolled_uniform
+from jtensor._cpu.draws import has_unrolled_bits, unrolled_bits
 from jtensor._kernels import kernel
 from jtensor._ops.numerics import spread
 from jtensor._placing import build_on
+
+# Above this many steps of a uniform draw, a probability is met to one part in as many.
+_SMALL_IN_STEPS = 2**13
 
 
 def rand(
@@ -194,23 +197,43 @@ def _is_probability(p: Any, _dtype: np.dtype) -> Any:
     return (p >= 0) & (p <= 1)
 
 
-def _draw(tuned: Any, general: Any, key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
-    key = as_key(key)
+def _bits(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
+    """As many random bits for each element as the float dtype has."""
+    key, unsigned = as_key(key), np.dtype(f"uint{8 * dtype.itemsize}")
     require_allocatable(shape, dtype)
-    unrolled = has_unrolled_draws(key, shape, dtype)
     return on_cpu(
-        unrolled, lambda key: tuned(key, shape), lambda key: general(key, shape, dtype), key
+        has_unrolled_bits(key, shape),
+        lambda key: unrolled_bits(key, shape, unsigned),
+        lambda key: jax.random.bits(key, shape, unsigned),
+        key,
     )
 
 
-_uniform = functools.partial(_draw, unrolled_uniform, jax.random.uniform)
-_normal = functools.partial(_draw, unrolled_normal, jax.random.normal)
+def _as_uniform(bits: jax.Array, dtype: np.dtype) -> jax.Array:
+    """``jax.random.uniform``'s values, without its bitcast, which TPUs refuse at 64 bits."""
+    info = jnp.finfo(dtype)
+    leading = (bits >> info.bits - info.nmant).astype(f"int{info.bits}")
+    return leading.astype(dtype) * float(info.eps)
+
+
+def uniform(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
+    return _as_uniform(_bits(key, shape, dtype), dtype)
+
+
+def _normal(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
+    """``jax.random.normal``'s values."""
+    above_minus_one = np.nextafter(dtype.type(-1), dtype.type(0))
+    return math.sqrt(2) * lax.erf_inv(uniform(key, shape, dtype) * 2 + above_minus_one)
 
 
 def _next_toward(values: jax.Array, sign: int) -> jax.Array:
     """The neighbouring float, skipping the subnormals that XLA would flush back to zero."""
     info = jnp.finfo(values.dtype)
-    neighbour = lax.nextafter(values, jnp.full_like(values, sign * float(info.max)))
+    if info.bits == 64:
+        # nextafter would bitcast. A step of just over half a spacing rounds to the neighbour.
+        neighbour = values + sign * jnp.abs(values) * float(info.eps / 2 * (1 + info.eps))
+    else:
+        neighbour = lax.nextafter(values, jnp.full_like(values, sign * float(info.max)))
     return jnp.where(neighbour == values, values + sign * float(info.tiny), neighbour)
 
 
@@ -218,7 +241,7 @@ def _next_toward(values: jax.Array, sign: int) -> jax.Array:
 def _rand(key: jax.Array, low: jax.Array, high: jax.Array, shape: Shape, dtype: np.dtype) -> Any:
     start, end = (spread(bound, low.dtype, shape) for bound in (low, high))
     # Halved, so that the width of the widest interval does not overflow.
-    halves = start / 2 + _uniform(key, shape, low.dtype) * (end / 2 - start / 2)
+    halves = start / 2 + uniform(key, shape, low.dtype) * (end / 2 - start / 2)
     draws = convert(halves * 2, dtype)
     low, high = lax.stop_gradient((low, high))
     first = convert(low, dtype)
@@ -235,4 +258,17 @@ def _randn(key: jax.Array, mean: jax.Array, std: jax.Array, shape: Shape, dtype:
 
 @kernel("shape", "dtype")
 def _bernoulli(key: jax.Array, p: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
-    return (_uniform(key, shape, p.dtype) < jnp.broadcast_to(p, shape)).astype(dtype)
+    info, p = jnp.finfo(p.dtype), lax.stop_gradient(p)
+    # A uniform draw is a multiple of eps, too coarse for a small p. That is compared with all the
+    # bits, and one more draw rounds its threshold up or down in proportion to the remainder.
+    is_small = p < _SMALL_IN_STEPS * float(info.eps)
+    steps = jnp.where(is_small, p, 0) * 2.0**info.bits
+    rounds_up = uniform(jax.random.fold_in(as_key(key), 1), (), p.dtype) < steps - jnp.floor(steps)
+    ordinary_steps = jnp.ceil(p / float(info.eps))
+    bits = _bits(key, shape, p.dtype)
+    threshold = jnp.where(is_small, jnp.floor(steps) + rounds_up.astype(p.dtype), ordinary_steps)
+    unused_bits = jnp.where(is_small, 0, info.bits - info.nmant)
+    shift, threshold = (
+        jnp.broadcast_to(each.astype(bits.dtype), shape) for each in (unused_bits, threshold)
+    )
+    return (bits >> shift < threshold).astype(dtype)

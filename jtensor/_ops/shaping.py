@@ -1,5 +1,6 @@
 """Rearranging and joining arrays."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -26,9 +27,9 @@ from jtensor._arguments.types import ArrayLike, Shape, Size
 from jtensor._checking.poison import poisoned_write
 from jtensor._checking.storing import storable
 from jtensor._cpu.choosing import is_large_and_whole, on_cpu
-from jtensor._cpu.joins import join_two
+from jtensor._cpu.copies import joined_copies, tiles_by_joining
 from jtensor._kernels import Kernel, Spec, kernel, like_operands, spec_of
-from jtensor._ops.numerics import spread
+from jtensor._ops.numerics import copying
 
 
 def reshape(x: ArrayLike, shape: Any) -> jax.Array:
@@ -237,9 +238,7 @@ def _cat(parts: list[jax.Array], axis: int, dtype: np.dtype) -> jax.Array:
                 f"arrays[{i}] must have the shape of arrays[0], {first}, except on axis {axis}"
             )
             raise error(ValueError, f"{message}, got {part.shape}")
-    parts = [convert(part, dtype) for part in parts]
-    worthwhile = axis == 0 and len(parts) == 2 and is_large_and_whole(*parts)
-    return on_cpu(worthwhile, join_two, lambda *parts: jnp.concatenate(parts, axis), *parts)
+    return jnp.concatenate([convert(part, dtype) for part in parts], axis)
 
 
 def _stack_layout(parts: list[jax.Array], axis: int, _dtype: np.dtype) -> list[Spec]:
@@ -262,5 +261,11 @@ def _tile(x: jax.Array, times: Size, axis: int) -> jax.Array:
     size = x.shape[axis]
     shape = replace_size(x.shape, axis, times * size)
     require_allocatable(shape, x.dtype)
-    copies = spread(jnp.expand_dims(x, axis), x.dtype, replace_size(x.shape, axis, times, size))
-    return copies.reshape(shape)
+
+    def by_broadcasting(x: jax.Array) -> jax.Array:
+        apart = replace_size(x.shape, axis, times, size)
+        return jnp.broadcast_to(jnp.expand_dims(x, axis), apart).reshape(shape)
+
+    worthwhile = is_large_and_whole(x, growth=times) and tiles_by_joining(times, axis)
+    by_joining = functools.partial(joined_copies, times=times, axis=axis)
+    return copying(functools.partial(on_cpu, worthwhile, by_joining, by_broadcasting), x)

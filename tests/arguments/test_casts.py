@@ -10,7 +10,7 @@ from harness import array
 from hypothesis import given
 from hypothesis import strategies as st
 from outcomes import is_poison
-from strategies import DTYPES, FLOATS, INTEGERS, held_by, numbers, same, stored
+from strategies import DTYPES, FLOATS, INTEGERS, held_by, limits, numbers, same, stored
 
 import jtensor as jt
 
@@ -71,3 +71,29 @@ def test_numbers_beside_a_tie_or_the_overflow_threshold(dtype):
         wanted = stored(number, dtype)
         assert same(convert_traced(np.array([number]), dtype).item(), wanted or math.nan)
         assert wanted is None or jt.full((), number, dtype).item() == wanted
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("source", ["float32", "float64"])
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32", "uint32", "int64", "uint64"])
+def test_truncation_reaches_just_short_of_the_next_integer(source, dtype):
+    low, high = limits(dtype)
+    edges = np.array([float(low - 1), float(high + 1)], source)
+    values = np.concatenate([edges, np.nextafter(edges, -np.inf), np.nextafter(edges, np.inf)])
+    traced = jax.jit(jt.astype, static_argnums=1)(values, dtype)
+    for value, result in zip(values, np.asarray(traced), strict=True):
+        x = jnp.asarray(np.array([0, value], source))
+        if low <= int(value) <= high:
+            assert jt.astype(x, dtype).tolist() == [0, int(value)] == [0, result]
+        else:
+            assert is_poison(result)
+            with pytest.raises(ValueError, match="must fit"):
+                jt.astype(x, dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float8_e4m3fn", "float8_e5m2"])
+def test_a_rounding_keeps_the_subnormals_and_the_largest_value(dtype):
+    info = jnp.finfo(dtype)
+    x = np.float32([info.smallest_subnormal, info.max]) * np.float32(1.0001)
+    there_and_back = jax.jit(lambda x: jt.astype(jt.astype(x, dtype), "float32"))
+    assert there_and_back(x).tolist() == [float(info.smallest_subnormal), float(info.max)]

@@ -103,3 +103,21 @@ def test_float32_matmul_asks_for_full_precision(platform):
     assert not any("HIGHEST" in line for line in lowered(precision="default"))
     with jax.default_matmul_precision("bfloat16"):
         assert not any("HIGHEST" in line for line in lowered())
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda key, x: jt.rand(key, 3, low=x[0], high=9),
+        lambda key, x: jt.randn(key, 3),
+        lambda key, x: jt.bernoulli(key, 3, p=x),
+        lambda _, x: jt.astype(x, "bfloat16"),
+        lambda _, x: jt.full(3, x[0], "float16"),
+        lambda _, x: jt.astype(jt.astype(x, "int64"), "bfloat16"),
+    ],
+)
+def test_a_tpu_is_sent_no_64_bit_bitcast(call):
+    exported = export.export(jax.jit(call), platforms=["tpu"])(jax.random.key(0), np.ones(3))
+    lines = exported.mlir_module().splitlines()
+    assert [line for line in lines if "bitcast_convert" in line and "64>" in line] == []
