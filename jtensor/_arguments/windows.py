@@ -1,6 +1,7 @@
 """The ``ranges`` of ``slice`` and ``slice_assign``."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from jtensor._arguments.arrays import Tracer
 from jtensor._arguments.errors import error, show, wrong_type
 from jtensor._arguments.shapes import as_int, at_least, index_dtype
-from jtensor._arguments.types import Data, Shape, Size
+from jtensor._arguments.types import Data, IntLike, Shape, Size
 
 _EXPECTED = "a (start, stop) pair, a range or a slice"
+
+Ranges: TypeAlias = Sequence[tuple[IntLike | None, IntLike | None] | list[int] | range | slice]
 
 Window = tuple[Shape, tuple[int, ...]]
 """The static part of a selection, whose starts are a run-time argument: its span on every axis,

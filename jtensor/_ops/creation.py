@@ -1,7 +1,5 @@
 """New arrays: constants, and data from the host."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +13,16 @@ from jtensor._arguments.options import as_flag
 from jtensor._arguments.placement import as_sharding, place
 from jtensor._arguments.scalars import NUMBER_TYPES
 from jtensor._arguments.shapes import as_shape
-from jtensor._arguments.types import ArrayLike, Data, DeviceLike, DTypeLike, Shape
+from jtensor._arguments.types import (
+    ArrayLike,
+    Data,
+    DeviceLike,
+    DTypeLike,
+    IntsLike,
+    Nested,
+    Operand,
+    Shape,
+)
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import as_scalar, storable, storable_scalar
@@ -26,7 +33,7 @@ from jtensor._placing import build_on
 
 
 def from_data(
-    data: Any,
+    data: Nested,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
     requires_grad: bool | None = None,
@@ -34,6 +41,8 @@ def from_data(
     r"""Copy numbers, nested lists or any framework's tensor into a JAX array.
 
     .. math:: y_{i} = \mathit{data}_{i}
+
+    The result has the data's shape.
 
     Args:
         data: An array, a number, or nested lists of either.
@@ -66,8 +75,8 @@ def from_data(
 
 
 def full(
-    shape: Any,
-    fill_value: Any,
+    shape: IntsLike,
+    fill_value: Operand,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
     requires_grad: bool = False,
@@ -81,7 +90,7 @@ def full(
         fill_value: A scalar, converted once to ``dtype``.
         dtype: The result's dtype; by default the value's.
         device: A device, a sharding or a name such as ``"cuda:1"``.
-        requires_grad: Whether the gradient reaches ``fill_value``.
+        requires_grad: Whether the gradient reaches ``fill_value``. True needs a dtype that has one.
 
     Raises:
         ValueError: ``dtype`` cannot hold the value, or a size is negative.
@@ -100,7 +109,7 @@ def full(
 
 
 def zeros(
-    shape: Any,
+    shape: IntsLike,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
     requires_grad: bool = False,
@@ -109,17 +118,8 @@ def zeros(
 
     .. math:: y_{i_1, \ldots, i_n} = 0
 
-    Args:
-        shape: The result's shape.
-        dtype: The result's dtype; by default JAX's default float.
-        device: A device, a sharding or a name such as ``"cuda:1"``.
-        requires_grad: True insists on a dtype that has a gradient.
-
-    Raises:
-        ValueError: A size is negative, or the device is absent.
-
-    Gradient:
-        None: the result is a constant.
+    The result has the given ``shape``, and ``dtype`` or else JAX's default float. ``device`` and
+    ``requires_grad`` are as in :func:`full`.
 
     Example:
         >>> jt.zeros((3,))
@@ -129,7 +129,7 @@ def zeros(
 
 
 def ones(
-    shape: Any,
+    shape: IntsLike,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
     requires_grad: bool = False,
@@ -138,17 +138,8 @@ def ones(
 
     .. math:: y_{i_1, \ldots, i_n} = 1
 
-    Args:
-        shape: The result's shape.
-        dtype: The result's dtype; by default JAX's default float.
-        device: A device, a sharding or a name such as ``"cuda:1"``.
-        requires_grad: True insists on a dtype that has a gradient.
-
-    Raises:
-        ValueError: A size is negative, or the device is absent.
-
-    Gradient:
-        None: the result is a constant.
+    The result has the given ``shape``, and ``dtype`` or else JAX's default float. ``device`` and
+    ``requires_grad`` are as in :func:`full`.
 
     Example:
         >>> jt.ones((2,), "int32")
@@ -158,7 +149,7 @@ def ones(
 
 
 def empty(
-    shape: Any,
+    shape: IntsLike,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
     requires_grad: bool = False,
@@ -167,17 +158,8 @@ def empty(
 
     .. math:: y_{i_1, \ldots, i_n} = 0
 
-    Args:
-        shape: The result's shape.
-        dtype: The result's dtype; by default JAX's default float.
-        device: A device, a sharding or a name such as ``"cuda:1"``.
-        requires_grad: True insists on a dtype that has a gradient.
-
-    Raises:
-        ValueError: A size is negative, or the device is absent.
-
-    Gradient:
-        None: the result is a constant.
+    The result has the given ``shape``, and ``dtype`` or else JAX's default float. ``device`` and
+    ``requires_grad`` are as in :func:`full`.
 
     Example:
         >>> jt.empty((2, 3)).shape
@@ -188,7 +170,7 @@ def empty(
 
 def full_like(
     input: ArrayLike,
-    fill_value: Any,
+    fill_value: Operand,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
     requires_grad: bool = False,
@@ -202,7 +184,7 @@ def full_like(
         fill_value: A scalar, converted straight to the result's dtype, never through ``input``'s.
         dtype: Overrides the dtype.
         device: Overrides the device or sharding.
-        requires_grad: Whether the gradient reaches ``fill_value``.
+        requires_grad: Whether the gradient reaches ``fill_value``. True needs a dtype that has one.
 
     Raises:
         ValueError: The result's dtype cannot hold the value.
@@ -234,17 +216,11 @@ def zeros_like(
 
     .. math:: y_{i_1, \ldots, i_n} = 0 \qquad 0 \le i_k < \mathit{tensor}.\mathrm{shape}_k
 
-    Args:
-        tensor: The reference array. Its values are not read.
-        dtype: Overrides the dtype.
-        device: Overrides the device or sharding.
-        requires_grad: True insists on a dtype that has a gradient.
+    The values of ``tensor`` are not read, and no gradient reaches it. The other arguments are as in
+    :func:`full_like`: ``dtype`` and ``device`` override those of ``tensor``.
 
     Raises:
         ValueError: ``tensor`` is not an array. The exception is a ``TypeError`` too.
-
-    Gradient:
-        None reaches ``tensor``.
 
     Example:
         >>> jt.zeros_like(np.array([[0, 1], [2, 3]]), dtype="float32")
@@ -264,17 +240,8 @@ def ones_like(
 
     .. math:: y_{i_1, \ldots, i_n} = 1 \qquad 0 \le i_k < \mathit{tensor}.\mathrm{shape}_k
 
-    Args:
-        tensor: The reference array. Its values are not read.
-        dtype: Overrides the dtype.
-        device: Overrides the device or sharding.
-        requires_grad: True insists on a dtype that has a gradient.
-
-    Raises:
-        TypeError: ``tensor`` is not an array.
-
-    Gradient:
-        None reaches ``tensor``.
+    The values of ``tensor`` are not read, and no gradient reaches it. The other arguments are as in
+    :func:`full_like`: ``dtype`` and ``device`` override those of ``tensor``.
 
     Example:
         >>> jt.ones_like(jnp.arange(2))
@@ -293,17 +260,8 @@ def empty_like(
 
     .. math:: y_{i_1, \ldots, i_n} = 0 \qquad 0 \le i_k < \mathit{tensor}.\mathrm{shape}_k
 
-    Args:
-        tensor: The reference array. Its values are not read.
-        dtype: Overrides the dtype.
-        device: Overrides the device or sharding.
-        requires_grad: True insists on a dtype that has a gradient.
-
-    Raises:
-        TypeError: ``tensor`` is not an array.
-
-    Gradient:
-        None reaches ``tensor``.
+    The values of ``tensor`` are not read, and no gradient reaches it. The other arguments are as in
+    :func:`full_like`: ``dtype`` and ``device`` override those of ``tensor``.
 
     Example:
         >>> jt.empty_like(jnp.ones((2, 3))).shape
@@ -327,13 +285,13 @@ def _constant_like(
     return _constant_like_kernel(template, constant, dtype)
 
 
-def value_dtype(value: Any, name: str) -> np.dtype:
+def value_dtype(value: Operand, name: str) -> np.dtype:
     """The dtype that a fill value brings with it."""
     kind = NUMBER_TYPES.get(type(value))
     return host_dtype(as_scalar(value, name)) if kind is None else default_dtype(kind)
 
 
-def _fill_value(value: Any, dtype: np.dtype, requires_grad: bool) -> tuple[Data, Verdict]:
+def _fill_value(value: Operand, dtype: np.dtype, requires_grad: bool) -> tuple[Data, Verdict]:
     value, verdict = storable_scalar(value, dtype, "fill_value")
     return _with_gradient(value, dtype, requires_grad), verdict
 

@@ -1,7 +1,8 @@
 """Burn's descriptions of what ``float_random`` draws."""
 
 from dataclasses import dataclass
-from typing import Any
+
+from jtensor._arguments.types import Operand
 
 
 @dataclass(frozen=True)
@@ -22,15 +23,12 @@ class Bernoulli:
 
     .. math:: P(y = 1) = p
 
-    Args:
-        p: From 0 to 1.
-
     Example:
         >>> float_ops.float_random((), float_ops.Bernoulli(0.0), key=jax.random.key(0)).item()
         0.0
     """
 
-    p: Any
+    p: Operand
 
 
 @dataclass(frozen=True)
@@ -39,17 +37,13 @@ class Uniform:
 
     .. math:: y \sim \mathcal{U}[\mathit{low}, \mathit{high})
 
-    Args:
-        low: The lower bound.
-        high: The upper bound, which is never drawn.
-
     Example:
         >>> int(float_ops.float_random((), float_ops.Uniform(5, 6), key=jax.random.key(0)))
         5
     """
 
-    low: Any
-    high: Any
+    low: Operand
+    high: Operand
 
 
 @dataclass(frozen=True)
@@ -58,17 +52,13 @@ class Normal:
 
     .. math:: y \sim \mathcal{N}(\mathit{mean}, \mathit{std}^2)
 
-    Args:
-        mean: The mean.
-        std: The standard deviation.
-
     Example:
         >>> float_ops.float_random((), float_ops.Normal(3, 0), key=jax.random.key(0)).item()
         3.0
     """
 
-    mean: Any
-    std: Any
+    mean: Operand
+    std: Operand
 
 
 Distribution = Default | Bernoulli | Uniform | Normal

@@ -2,7 +2,8 @@
 
 import contextlib
 import functools
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +23,7 @@ from jtensor._arguments.shapes import (
     replace_size,
     require_allocatable,
 )
-from jtensor._arguments.types import ArrayLike, Shape, Size
+from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike, Operand, Shape, Size
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
 from jtensor._cpu.choosing import is_large_and_whole, on_cpu
@@ -31,18 +32,21 @@ from jtensor._kernels import kernel
 from jtensor._ops.numerics import copying, placed_like, spread
 
 Widths = tuple[tuple[Size, Size], ...]
-SIDES = ("right", "left")
-_MODES = ("constant", "edge", "reflect", "wrap")
+Side: TypeAlias = Literal["right", "left"]
+PadMode: TypeAlias = Literal["constant", "edge", "reflect", "wrap"]
+SIDES, _MODES = get_args(Side), get_args(PadMode)
 
 
 def pad_constant_like(
-    x: ArrayLike, y: ArrayLike, pad_value: Any = 0.0, name: str | None = None
+    x: ArrayLike, y: ArrayLike, pad_value: Operand = 0.0, name: str | None = None
 ) -> jax.Array:
     r"""Pad ``y`` at the end of each axis until it has the shape of ``x``.
 
     .. math:: z_{i_1, \ldots, i_n} = \begin{cases} y_{i_1, \ldots, i_n} &
         i_k < y.\mathrm{shape}_k \text{ for all } k \\ \mathit{pad\_value} & \text{otherwise}
         \end{cases}
+
+    The result has ``x``'s shape and ``y``'s dtype.
 
     Args:
         x: Gives the result its shape and placement. Its values are not read.
@@ -71,15 +75,23 @@ def pad_constant_like(
     return poisoned(_pad_constant_like(x, y, value, (), name), verdict)
 
 
-def pad(x: ArrayLike, widths: Any, value: Any = 0, *, mode: str = "constant") -> jax.Array:
+def pad(
+    x: ArrayLike,
+    widths: Sequence[Sequence[IntLike]] | ArrayLike,
+    value: Operand = 0,
+    *,
+    mode: PadMode = "constant",
+) -> jax.Array:
     r"""Add elements before and after each axis.
 
     .. math:: y_i = \begin{cases} x_{i - b} & 0 \le i - b < n \\
         \mathit{value} \text{, or the element that } \mathit{mode} \text{ picks} & \text{otherwise}
         \end{cases}
 
+    The result has ``x``'s dtype, and size :math:`b + n + a` on an axis of size :math:`n` with
+    widths :math:`(b, a)`.
+
     Args:
-        x: An array.
         widths: One ``(before, after)`` pair for each axis, none negative.
         value: The scalar that ``"constant"`` pads with.
         mode: ``"constant"``, ``"edge"``, ``"reflect"`` or ``"wrap"``, as in NumPy.
@@ -102,24 +114,21 @@ def pad(x: ArrayLike, widths: Any, value: Any = 0, *, mode: str = "constant") ->
     return _pad_with_value(x, widths, value)
 
 
-def pad_to(x: ArrayLike, shape: Any, value: Any = 0, *, side: str = "right") -> jax.Array:
+def pad_to(x: ArrayLike, shape: IntsLike, value: Operand = 0, *, side: Side = "right") -> jax.Array:
     r"""Pad an array to a given shape.
 
     .. math:: (\mathit{before}_k, \mathit{after}_k) = \begin{cases}
         (0,\ \mathit{shape}_k - n_k) & \text{right} \\ (\mathit{shape}_k - n_k,\ 0) & \text{left}
         \end{cases}
 
+    The result has ``x``'s dtype.
+
     Args:
-        x: An array.
         shape: The result's shape: of ``x``'s rank, and on no axis smaller.
-        value: The scalar to pad with.
         side: ``"right"`` pads after the data, ``"left"`` before it.
 
     Raises:
         ValueError: ``x`` does not fit in ``shape``, or its dtype cannot hold ``value``.
-
-    Gradient:
-        Reaches ``x`` and ``value``.
 
     Example:
         >>> jt.pad_to(jnp.array([1, 2]), (4,), side="left")
@@ -131,24 +140,20 @@ def pad_to(x: ArrayLike, shape: Any, value: Any = 0, *, side: str = "right") -> 
 
 
 def pad_to_multiple(
-    x: ArrayLike, multiple: Any, value: Any = 0, *, axis: Any, side: str = "right"
+    x: ArrayLike, multiple: IntLike, value: Operand = 0, *, axis: IntsLike, side: Side = "right"
 ) -> jax.Array:
     r"""Pad an axis to the next multiple of a size.
 
     .. math:: n' = \lceil n / \mathit{multiple} \rceil \cdot \mathit{multiple}
 
+    The result has ``x``'s dtype, and size :math:`n'` on each padded axis.
+
     Args:
-        x: An array.
-        multiple: A positive integer.
-        value: The scalar to pad with.
         axis: The axis, or a tuple of axes.
         side: ``"right"`` pads after the data, ``"left"`` before it.
 
     Raises:
         ValueError: ``multiple`` is not positive, or ``x``'s dtype cannot hold ``value``.
-
-    Gradient:
-        Reaches ``x`` and ``value``.
 
     Example:
         >>> jt.pad_to_multiple(jnp.array([1, 2, 3]), 2, axis=0)
@@ -189,7 +194,7 @@ def _on_side(extra: list[Size], side: str) -> Widths:
     return tuple([(0, width) if side == "right" else (width, 0) for width in extra])
 
 
-def _pad_with_value(x: ArrayLike, widths: Widths, value: Any) -> jax.Array:
+def _pad_with_value(x: Data, widths: Widths, value: Operand) -> jax.Array:
     value, verdict = storable_scalar(value, x.dtype, "value")
     return poisoned(_pad(x, value, widths), verdict)
 

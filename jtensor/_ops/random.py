@@ -1,7 +1,8 @@
 """Random arrays. Half precision is drawn in float32 and rounded once."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from jtensor._arguments.dtypes import BOOL, FLOAT, KIND, as_dtype, default_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.random_keys import as_key, as_key_argument
 from jtensor._arguments.shapes import as_shape, require_allocatable, require_broadcasts_to
-from jtensor._arguments.types import Data, DeviceLike, DTypeLike, Shape
+from jtensor._arguments.types import Data, DeviceLike, DTypeLike, IntsLike, KeyLike, Operand, Shape
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
@@ -28,11 +29,11 @@ _SMALL_IN_STEPS = 2**13
 
 
 def rand(
-    key: Any,
-    shape: Any,
+    key: KeyLike,
+    shape: IntsLike,
     *,
-    low: Any = 0.0,
-    high: Any = 1.0,
+    low: Operand = 0.0,
+    high: Operand = 1.0,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
 ) -> jax.Array:
@@ -40,9 +41,9 @@ def rand(
 
     .. math:: y_i \sim \mathcal{U}[\mathit{low}, \mathit{high})
 
+    The result has the given ``shape`` and ``dtype``.
+
     Args:
-        key: A JAX random key.
-        shape: The result's shape.
         low: The lower bound: a scalar, or an array that broadcasts to ``shape``.
         high: The upper bound, likewise.
         dtype: A float dtype; by default JAX's default.
@@ -60,8 +61,12 @@ def rand(
         True
     """
     dtype, shape = _float_dtype(dtype), as_shape(shape, "shape")
-    plain = _is_modest(low) and _is_modest(high) and (low <= 0 <= high or dtype.itemsize >= 4)
-    plain = plain and high - low >= 0.01
+    plain = (
+        _is_modest(low)
+        and _is_modest(high)
+        and high - low >= 0.01
+        and (low <= 0 <= high or dtype.itemsize >= 4)
+    )
     message = "low must be below high and both finite in {dtype}, got {{0}} and {{1}}"
     bounds = {"low": low, "high": high}
     inputs, verdicts = _parameters(bounds, dtype, shape, None if plain else _is_interval, message)
@@ -70,11 +75,11 @@ def rand(
 
 
 def randn(
-    key: Any,
-    shape: Any,
+    key: KeyLike,
+    shape: IntsLike,
     *,
-    mean: Any = 0.0,
-    std: Any = 1.0,
+    mean: Operand = 0.0,
+    std: Operand = 1.0,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
 ) -> jax.Array:
@@ -82,9 +87,9 @@ def randn(
 
     .. math:: y_i = \mathit{mean} + \mathit{std} \cdot z_i \qquad z_i \sim \mathcal{N}(0, 1)
 
+    The result has the given ``shape`` and ``dtype``.
+
     Args:
-        key: A JAX random key.
-        shape: The result's shape.
         mean: A scalar, or an array that broadcasts to ``shape``.
         std: The standard deviation, likewise.
         dtype: A float dtype; by default JAX's default.
@@ -111,10 +116,10 @@ def randn(
 
 
 def bernoulli(
-    key: Any,
-    shape: Any,
+    key: KeyLike,
+    shape: IntsLike,
     *,
-    p: Any = 0.5,
+    p: Operand = 0.5,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
 ) -> jax.Array:
@@ -122,18 +127,17 @@ def bernoulli(
 
     .. math:: y_i = [u_i < p] \qquad u_i \sim \mathcal{U}[0, 1)
 
+    The result has the given ``shape`` and ``dtype``. The draws are those of
+    ``jax.random.bernoulli``, except that a ``p`` too small for the steps of :math:`u_i` is met with
+    further bits, down to about :math:`10^{-16}`.
+
     Args:
-        key: A JAX random key.
-        shape: The result's shape.
         p: A scalar, or an array that broadcasts to ``shape``.
         dtype: Any dtype; by default bool, which makes the result a mask.
         device: A device, a sharding or a name. The draws do not depend on it.
 
     Raises:
         ValueError: ``p`` is not from 0 to 1.
-
-    Gradient:
-        Zero.
 
     Example:
         >>> jt.bernoulli(jax.random.key(0), (2,), p=1.0)
@@ -155,13 +159,17 @@ def _float_dtype(dtype: DTypeLike | None) -> np.dtype:
     return dtype
 
 
-def _is_modest(value: Any) -> bool:
+def _is_modest(value: Any) -> TypeGuard[float]:
     """True for a Python number that every float dtype holds, which needs no further check."""
     return type(value) in (int, float) and -256 <= value <= 256
 
 
 def _parameters(
-    given: dict[str, Any], dtype: np.dtype, shape: Shape, test: Any, message: str
+    given: dict[str, Operand],
+    dtype: np.dtype,
+    shape: Shape,
+    test: Callable[..., Any] | None,
+    message: str,
 ) -> tuple[list[Data], list[Verdict]]:
     """Bring a distribution's parameters to the working dtype, and check them with ``test``."""
     working, inputs, verdicts = working_dtype(dtype), [], []
@@ -197,7 +205,7 @@ def _is_probability(p: Any, _dtype: np.dtype) -> Any:
     return (p >= 0) & (p <= 1)
 
 
-def _bits(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
+def random_bits(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
     """As many random bits for each element as the float dtype has."""
     key, unsigned = as_key(key), np.dtype(f"uint{8 * dtype.itemsize}")
     require_allocatable(shape, dtype)
@@ -217,7 +225,7 @@ def _as_uniform(bits: jax.Array, dtype: np.dtype) -> jax.Array:
 
 
 def uniform(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
-    return _as_uniform(_bits(key, shape, dtype), dtype)
+    return _as_uniform(random_bits(key, shape, dtype), dtype)
 
 
 def _normal(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
@@ -238,7 +246,9 @@ def _next_toward(values: jax.Array, sign: int) -> jax.Array:
 
 
 @kernel("shape", "dtype")
-def _rand(key: jax.Array, low: jax.Array, high: jax.Array, shape: Shape, dtype: np.dtype) -> Any:
+def _rand(
+    key: jax.Array, low: jax.Array, high: jax.Array, shape: Shape, dtype: np.dtype
+) -> jax.Array:
     start, end = (spread(bound, low.dtype, shape) for bound in (low, high))
     # Halved, so that the width of the widest interval does not overflow.
     halves = start / 2 + uniform(key, shape, low.dtype) * (end / 2 - start / 2)
@@ -251,7 +261,9 @@ def _rand(key: jax.Array, low: jax.Array, high: jax.Array, shape: Shape, dtype: 
 
 
 @kernel("shape", "dtype")
-def _randn(key: jax.Array, mean: jax.Array, std: jax.Array, shape: Shape, dtype: np.dtype) -> Any:
+def _randn(
+    key: jax.Array, mean: jax.Array, std: jax.Array, shape: Shape, dtype: np.dtype
+) -> jax.Array:
     mean, std = (spread(parameter, mean.dtype, shape) for parameter in (mean, std))
     return convert(mean + std * _normal(key, shape, mean.dtype), dtype)
 
@@ -265,7 +277,7 @@ def _bernoulli(key: jax.Array, p: jax.Array, shape: Shape, dtype: np.dtype) -> j
     steps = jnp.where(is_small, p, 0) * 2.0**info.bits
     rounds_up = uniform(jax.random.fold_in(as_key(key), 1), (), p.dtype) < steps - jnp.floor(steps)
     ordinary_steps = jnp.ceil(p / float(info.eps))
-    bits = _bits(key, shape, p.dtype)
+    bits = random_bits(key, shape, p.dtype)
     threshold = jnp.where(is_small, jnp.floor(steps) + rounds_up.astype(p.dtype), ordinary_steps)
     unused_bits = jnp.where(is_small, 0, info.bits - info.nmant)
     shift, threshold = (

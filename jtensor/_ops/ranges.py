@@ -30,16 +30,16 @@ from jtensor._arguments.shapes import (
     require_allocatable,
     traced_size,
 )
-from jtensor._arguments.types import DeviceLike, DTypeLike, Size
+from jtensor._arguments.types import DeviceLike, DTypeLike, Operand, Size
 from jtensor._checking.storing import as_scalar
 from jtensor._kernels import kernel
 from jtensor._placing import build_on
 
 
 def arange(
-    start: Any,
-    stop: Any = None,
-    step: Any = 1,
+    start: Operand,
+    stop: Operand | None = None,
+    step: Operand = 1,
     *,
     dtype: DTypeLike | None = None,
     device: DeviceLike | None = None,
@@ -51,9 +51,10 @@ def arange(
 
     With float arguments, a last value that rounding takes to ``stop`` is left out.
 
+    The result has one axis.
+
     Args:
         start: The first value; on its own, the end of a range that starts at 0.
-        stop: The end.
         step: The spacing, which may be negative.
         dtype: By default JAX's default integer, or its default float if an argument is a float.
         device: A device, a sharding or a name such as ``"cuda:1"``.
@@ -62,16 +63,20 @@ def arange(
         ValueError: ``step`` is 0, or ``dtype`` cannot hold a value.
         TypeError: An argument is traced, so that the length is unknown.
 
-    Gradient:
-        None: the result is a constant.
-
     Example:
         >>> jt.arange(1, 1.3, 0.1)
         Array([1. , 1.1, 1.2], dtype=float32)
     """
     if stop is None:
-        start, stop = 0, _as_bound(start, "stop")
-    start, stop, step = _as_bound(start, "start"), _as_bound(stop, "stop"), _as_bound(step, "step")
+        start, stop = 0, start
+    bounds = _as_bound(start, "start"), _as_bound(stop, "stop"), _as_bound(step, "step")
+    return _arange(*bounds, dtype, device)
+
+
+def _arange(
+    start: Any, stop: Any, step: Any, dtype: DTypeLike | None, device: DeviceLike | None
+) -> jax.Array:
+    """Each bound is a Python integer or float, or a symbolic size."""
     whole = not any(isinstance(bound, float) for bound in (start, stop, step))
     dtype = default_dtype(INTEGER if whole else FLOAT) if dtype is None else as_dtype(dtype)
     if KIND[dtype] not in (INTEGER, FLOAT):

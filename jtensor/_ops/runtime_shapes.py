@@ -1,7 +1,5 @@
 """Fills whose shape comes from data."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,7 +9,7 @@ from jtensor._arguments.dtypes import as_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error, show
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.shapes import as_shape, index_dtype
-from jtensor._arguments.types import DeviceLike, DTypeLike, Shape
+from jtensor._arguments.types import DeviceLike, DTypeLike, Integers, IntsLike, Operand, Shape
 from jtensor._checking.indices import as_positions, require_at_most
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
@@ -22,7 +20,7 @@ from jtensor._placing import build_on
 
 
 def fill(
-    dims: Any, value: Any, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+    dims: IntsLike, value: Operand, dtype: DTypeLike | None = None, device: DeviceLike | None = None
 ) -> jax.Array:
     r"""Make an array of shape ``dims`` from one scalar, which is all that the program stores.
 
@@ -55,7 +53,7 @@ def fill(
 
 
 def fill_padded(
-    dims: Any, value: Any, max_shape: Any, pad_value: Any = 0
+    dims: Integers, value: Operand, max_shape: IntsLike, pad_value: Operand = 0
 ) -> tuple[jax.Array, jax.Array]:
     r"""Fill a corner whose size is only known at run time, inside an array of static shape.
 
@@ -63,14 +61,12 @@ def fill_padded(
         y_i = \begin{cases} \mathit{value} & m_i \\ \mathit{pad\_value} & \text{otherwise}
         \end{cases}
 
+    Returns the data, in ``value``'s dtype, and the corner's bool mask. Both have ``max_shape``.
+
     Args:
         dims: The corner's shape, a 1-D integer list or array that may be traced.
         value: The scalar inside the corner. It sets the dtype.
-        max_shape: The result's shape.
         pad_value: The scalar outside the corner.
-
-    Returns:
-        The data and the corner's bool mask.
 
     Raises:
         ValueError: ``dims`` leaves ``max_shape``, or the dtype cannot hold ``pad_value``.

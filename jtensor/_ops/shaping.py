@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +22,7 @@ from jtensor._arguments.shapes import (
     replace_size,
     require_allocatable,
 )
-from jtensor._arguments.types import ArrayLike, Shape, Size
+from jtensor._arguments.types import ArrayLike, IntLike, IntsLike, Shape, Size
 from jtensor._checking.poison import poisoned_write
 from jtensor._checking.storing import storable
 from jtensor._cpu.choosing import is_large_and_whole, on_cpu
@@ -32,20 +31,15 @@ from jtensor._kernels import Kernel, Spec, kernel, like_operands, spec_of
 from jtensor._ops.numerics import copying
 
 
-def reshape(x: ArrayLike, shape: Any) -> jax.Array:
+def reshape(x: ArrayLike, shape: IntsLike) -> jax.Array:
     r"""Give the same elements, in row-major order, another shape.
 
     .. math:: \operatorname{flat}(y)_i = \operatorname{flat}(x)_i
 
-    Args:
-        x: An array.
-        shape: The new shape. One size may be -1, which stands for the rest.
+    The result has ``x``'s dtype. One size in ``shape`` may be -1, which stands for the rest.
 
     Raises:
         ValueError: The shape holds another number of elements.
-
-    Gradient:
-        The result's gradient, in ``x``'s shape.
 
     Example:
         >>> jt.reshape(jnp.arange(4), (2, -1))
@@ -55,21 +49,12 @@ def reshape(x: ArrayLike, shape: Any) -> jax.Array:
     return _reshape(as_array(x, "x"), as_ints(shape, "shape"))
 
 
-def swap_axes(x: ArrayLike, axis1: Any, axis2: Any) -> jax.Array:
+def swap_axes(x: ArrayLike, axis1: IntLike, axis2: IntLike) -> jax.Array:
     r"""Exchange two axes.
 
     .. math:: y_{\ldots, j, \ldots, i, \ldots} = x_{\ldots, i, \ldots, j, \ldots}
 
-    Args:
-        x: An array.
-        axis1: One axis.
-        axis2: The other.
-
-    Raises:
-        ValueError: An axis is out of range.
-
-    Gradient:
-        The result's gradient, swapped back.
+    The result has ``x``'s dtype, and its shape with the two sizes exchanged.
 
     Example:
         >>> jt.swap_axes(jnp.zeros((2, 3, 4)), 0, -1).shape
@@ -82,20 +67,16 @@ def swap_axes(x: ArrayLike, axis1: Any, axis2: Any) -> jax.Array:
     return _permute(x, tuple(order))
 
 
-def permute(x: ArrayLike, axes: Any) -> jax.Array:
+def permute(x: ArrayLike, axes: IntsLike) -> jax.Array:
     r"""Reorder all axes.
 
     .. math:: y_{i_{a_1}, \ldots, i_{a_n}} = x_{i_1, \ldots, i_n}
 
-    Args:
-        x: An array.
-        axes: For each axis of the result, the axis :math:`a_k` of ``x`` that it was.
+    The result has ``x``'s dtype, and its axis :math:`k` is axis :math:`a_k` of ``x``, for ``axes``
+    :math:`= (a_1, \ldots, a_n)`.
 
     Raises:
         ValueError: ``axes`` does not name every axis once.
-
-    Gradient:
-        The result's gradient, permuted back.
 
     Example:
         >>> jt.permute(jnp.zeros((2, 3, 4)), (2, 0, 1)).shape
@@ -108,21 +89,17 @@ def permute(x: ArrayLike, axes: Any) -> jax.Array:
     return _permute(x, order)
 
 
-def cat(arrays: Sequence[ArrayLike], axis: Any = 0) -> jax.Array:
+def cat(arrays: Sequence[ArrayLike], axis: IntLike = 0) -> jax.Array:
     r"""Join arrays along an existing axis.
 
     .. math:: y_{n_1 + \cdots + n_{k-1} + i} = x^{(k)}_i
 
-    Args:
-        arrays: A list or tuple of arrays whose shapes agree on every other axis.
-        axis: The axis to join along.
+    The arrays' shapes agree on every other axis. The result has their common dtype, and the sum of
+    their sizes along ``axis``.
 
     Raises:
         ValueError: The list is empty, the shapes disagree, or the common dtype cannot hold one of
             the integers exactly.
-
-    Gradient:
-        Each array gets its own part.
 
     Example:
         >>> jt.cat([jnp.array([1, 2]), jnp.array([3])])
@@ -131,21 +108,17 @@ def cat(arrays: Sequence[ArrayLike], axis: Any = 0) -> jax.Array:
     return _join(_cat, arrays, axis, 0)
 
 
-def stack(arrays: Sequence[ArrayLike], axis: Any = 0) -> jax.Array:
+def stack(arrays: Sequence[ArrayLike], axis: IntLike = 0) -> jax.Array:
     r"""Join arrays of one shape along a new axis.
 
     .. math:: y_{k, i} = x^{(k)}_i \qquad (\mathit{axis} = 0)
 
-    Args:
-        arrays: A list or tuple of arrays. For different lengths use :func:`pad_stack`.
-        axis: The new axis's place in the result.
+    The result has the arrays' common dtype, and their shape with ``len(arrays)`` inserted at
+    ``axis``. For arrays of different lengths use :func:`pad_stack`.
 
     Raises:
         ValueError: The list is empty, the shapes differ, or the common dtype cannot hold one of
             the integers exactly.
-
-    Gradient:
-        Each array gets its own slice.
 
     Example:
         >>> jt.stack([jnp.array([1, 2]), jnp.array([3, 4])], axis=1)
@@ -155,18 +128,12 @@ def stack(arrays: Sequence[ArrayLike], axis: Any = 0) -> jax.Array:
     return _join(_stack, arrays, axis, 1)
 
 
-def tile(x: ArrayLike, times: Any, axis: Any) -> jax.Array:
+def tile(x: ArrayLike, times: IntLike, axis: IntLike) -> jax.Array:
     r"""Repeat the whole array along an axis.
 
     .. math:: y_i = x_{i \bmod n} \qquad 0 \le i < \mathit{times} \cdot n
 
-    Args:
-        x: An array.
-        times: The number of copies, which may be 0.
-        axis: The axis to repeat along.
-
-    Raises:
-        ValueError: ``times`` is negative, or the axis is out of range.
+    The result has ``x``'s dtype, and is ``times`` times as long along ``axis``; ``times`` may be 0.
 
     Gradient:
         Each element gets the sum over its copies.
@@ -179,7 +146,7 @@ def tile(x: ArrayLike, times: Any, axis: Any) -> jax.Array:
     return _tile(x, as_size(times, "times"), as_axis(axis, x.ndim))
 
 
-def _join(join: Kernel, arrays: Sequence[ArrayLike], axis: Any, new_axes: int) -> jax.Array:
+def _join(join: Kernel, arrays: Sequence[ArrayLike], axis: IntLike, new_axes: int) -> jax.Array:
     if not isinstance(arrays, (list, tuple)):
         raise wrong_type("arrays", "a list or tuple of arrays", arrays)
     if not arrays:

@@ -1,7 +1,6 @@
 """Rectangular parts of an array."""
 
 import builtins
-from typing import Any
 
 import jax
 import numpy as np
@@ -20,8 +19,8 @@ from jtensor._arguments.shapes import (
     replace_size,
     require_broadcasts_to,
 )
-from jtensor._arguments.types import ArrayLike, Data, IntLike, Shape, Size
-from jtensor._arguments.windows import Window, as_window, selected_shape
+from jtensor._arguments.types import ArrayLike, Data, IntLike, Operand, Shape, Size
+from jtensor._arguments.windows import Ranges, Window, as_window, selected_shape
 from jtensor._checking.indices import as_positions, require_below
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
@@ -33,22 +32,20 @@ from jtensor._ops.numerics import spread
 _MAX_PIECES = 2**14
 
 
-def slice(x: ArrayLike, ranges: Any) -> jax.Array:
+def slice(x: ArrayLike, ranges: Ranges) -> jax.Array:
     r"""Copy a rectangular part of an array. Moving the window compiles nothing new.
 
     .. math:: y_{i_1, \ldots, i_n} = x_{s_1 + i_1, \ldots, s_n + i_n}
 
+    The result has ``x``'s dtype and rank, and each range's length as its size on that axis.
+
     Args:
-        x: An array.
         ranges: A ``(start, stop)``, ``range`` or ``slice`` for each leading axis. Negative
             positions count from the end. For a traced start use :func:`narrow`.
 
     Raises:
         IndexError: A range leaves the array, where Python would shorten it.
         ValueError: A range runs against its step, or there are more ranges than axes.
-
-    Gradient:
-        Passes through inside the window, and is 0 outside.
 
     Example:
         >>> jt.slice(jnp.arange(6).reshape(2, 3), [(0, 1), (-2, 3)])
@@ -58,23 +55,21 @@ def slice(x: ArrayLike, ranges: Any) -> jax.Array:
     return _slice(x, *as_window(ranges, x.shape))
 
 
-def slice_assign(x: ArrayLike, ranges: Any, values: Any) -> jax.Array:
-    r"""Replace a rectangular part of an array, keeping its dtype.
+def slice_assign(x: ArrayLike, ranges: Ranges, values: Operand) -> jax.Array:
+    r"""Replace a rectangular part of an array.
 
     .. math:: y_i = \begin{cases} \mathit{values}_{i - s} & i \text{ in the window} \\
         x_i & \text{otherwise} \end{cases}
 
+    The result has ``x``'s shape and dtype.
+
     Args:
-        x: An array.
         ranges: The window, as in :func:`slice`. For a traced start use :func:`narrow_assign`.
         values: A scalar, or an array that broadcasts to the window's shape.
 
     Raises:
         IndexError: A range leaves the array.
         ValueError: ``values`` does not broadcast, or ``x``'s dtype cannot hold a value.
-
-    Gradient:
-        Goes to ``values`` inside the window and to ``x`` outside.
 
     Example:
         >>> jt.slice_assign(jnp.zeros(4), [(1, 3)], jnp.array([5.0, 6.0]))
@@ -86,22 +81,19 @@ def slice_assign(x: ArrayLike, ranges: Any, values: Any) -> jax.Array:
     return poisoned_write(_slice_assign(x, values, starts, window), verdict)
 
 
-def narrow(x: ArrayLike, start: Any, length: Any, axis: Any) -> jax.Array:
+def narrow(x: ArrayLike, start: ArrayLike | int, length: IntLike, axis: IntLike) -> jax.Array:
     r"""Copy ``length`` consecutive slices along one axis, from a start that may be traced.
 
     .. math:: y_i = x_{\mathit{start} + i} \qquad 0 \le i < \mathit{length}
 
+    The result has ``x``'s dtype and shape, but for size ``length`` along ``axis``. Write the same
+    window with :func:`narrow_assign`.
+
     Args:
-        x: An array.
         start: An integer scalar, not negative.
-        length: The result's size along the axis.
-        axis: The axis.
 
     Raises:
         IndexError: The window leaves the array, where ``lax.dynamic_slice`` would move it.
-
-    Gradient:
-        Passes through inside the window, and is 0 outside.
 
     Example:
         >>> jt.narrow(jnp.arange(5), 2, 3, 0)
@@ -150,23 +142,14 @@ def narrow_assign(
     return poisoned_write(_narrow_assign(x, start, values, axis), inside, fit)
 
 
-def chunk(x: ArrayLike, chunks: Any, axis: Any = 0) -> list[jax.Array]:
+def chunk(x: ArrayLike, chunks: IntLike, axis: IntLike = 0) -> list[jax.Array]:
     r"""Split an array into pieces of equal size, except for a shorter last one.
 
     .. math:: y^{(k)}_i = x_{k c + i} \qquad c = \lceil n / \mathit{chunks} \rceil
 
     There may be fewer pieces than ``chunks``, as in PyTorch.
 
-    Args:
-        x: An array.
-        chunks: The largest number of pieces.
-        axis: The axis to split.
-
-    Raises:
-        ValueError: ``chunks`` is not positive, or the axis is out of range.
-
-    Gradient:
-        The pieces' gradients, joined.
+    Each piece has ``x``'s dtype, and its shape on the other axes.
 
     Example:
         >>> [piece.tolist() for piece in jt.chunk(jnp.arange(5), 3)]
@@ -192,7 +175,7 @@ def _checked_start(
     return as_positions(start), verdict
 
 
-def _corner(x: jax.Array, starts: jax.Array, spans: Shape) -> list[Any]:
+def _corner(x: jax.Array, starts: jax.Array, spans: Shape) -> list[Data]:
     """Whole axes start at a constant 0, which lets them stay sharded."""
     zero = np.zeros((), starts.dtype)
     return [zero if span == x.shape[axis] else starts[axis] for axis, span in enumerate(spans)]
