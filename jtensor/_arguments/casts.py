@@ -25,6 +25,7 @@ from jtensor._arguments.dtypes import (
     working_dtype,
 )
 from jtensor._arguments.rounding import keep_rounding
+from jtensor._arguments.views import host_view
 
 
 class Cast(enum.Enum):
@@ -109,17 +110,16 @@ def extremes_fit(values: jax.Array, dtype: np.dtype, cast: Cast) -> bool:
     only_range_matters = KIND[source] == INTEGER or (
         KIND[source] == FLOAT and cast is Cast.TRUNCATE
     )
-    if not only_range_matters or KIND[dtype] != INTEGER or source in NARROW_FLOATS:
+    if not only_range_matters or KIND[dtype] != INTEGER or not values.size:
         return False
-    if isinstance(values, jax.core.Tracer) or not values.size:
+    if (host := host_view(values)) is None:
         return False
-    try:
-        # Waiting turns a failed allocation into XLA's error, where a view would hang.
-        host = np.frombuffer(values.block_until_ready(), source)  # type: ignore[call-overload]
-    except BufferError:  # Only an array on one CPU device can be viewed.
-        return False
-    low, high = _integer_limits(source, dtype, cast)
-    return bool(low <= host.min() and host.max() <= high)
+    low, high = _integer_limits(working_dtype(source), dtype, cast)
+    if source not in NARROW_FLOATS:
+        return bool(low <= host.min() and host.max() <= high)
+    # NumPy is slow on these. As signed and unsigned bits, the largest are the outermost values.
+    outermost = (host.view(f"{kind}{source.itemsize}").max().view(source) for kind in "iu")
+    return all(low <= np.float32(each) <= high for each in outermost)
 
 
 def fits(values: Any, dtype: np.dtype, cast: Cast) -> Any:

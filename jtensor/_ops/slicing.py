@@ -7,7 +7,8 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.arrays import as_array
-from jtensor._arguments.casts import saturate
+from jtensor._arguments.casts import saturate, widened
+from jtensor._arguments.dtypes import NARROW_FLOATS
 from jtensor._arguments.errors import error
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.shapes import (
@@ -102,7 +103,9 @@ def narrow(x: ArrayLike, start: ArrayLike | int, length: IntLike, axis: IntLike)
     x = as_array(x, "x")
     axis, length = as_axis(axis, x.ndim), as_size(length, "length")
     start, inside = _checked_start(start, length, x.shape, axis, "length")
-    return poisoned(_narrow(x, start, length, axis), inside)
+    if inside is None or x.dtype not in NARROW_FLOATS:
+        return poisoned(_narrow(x, start, length, axis), inside)
+    return _narrow_half_precision(x, start, inside, length, axis)
 
 
 def narrow_assign(
@@ -206,6 +209,23 @@ def _slice_assign(x: jax.Array, values: jax.Array, starts: jax.Array, window: Wi
 def _narrow(x: jax.Array, start: jax.Array, length: Size, axis: int) -> jax.Array:
     start = saturate(start, index_dtype(x.shape[axis]))
     return lax.dynamic_slice_in_dim(x, start, length, axis, allow_negative_indices=False)
+
+
+@kernel("length", "axis", layout=like_first)
+def _narrow_half_precision(
+    x: jax.Array, start: jax.Array, inside: jax.Array, length: Size, axis: int
+) -> jax.Array:
+    """With the gradient poisoned in float32: JAX 0.10 takes ten times as long in bfloat16."""
+
+    def read(x: jax.Array, start: jax.Array, inside: jax.Array) -> jax.Array:
+        return poisoned(_narrow(x, start, length, axis), inside)
+
+    def tangent(t: jax.Array, _out: jax.Array, x: jax.Array, *window: jax.Array) -> jax.Array:
+        return jax.jvp(lambda x: read(x, *window), [widened(x)], [widened(t)])[1].astype(t.dtype)
+
+    differentiable = jax.custom_jvp(read)
+    differentiable.defjvps(tangent, None, None)
+    return differentiable(x, start, inside)
 
 
 @kernel("axis", layout=like_first)

@@ -91,6 +91,15 @@ def test_truncation_reaches_just_short_of_the_next_integer(source, dtype):
                 jt.astype(x, dtype)
 
 
+@pytest.mark.parametrize("source", ["float32", "float16", "bfloat16", "float8_e5m2"])
+@pytest.mark.parametrize("others", [[1, 0], [-1, -0.0], [-2, 3]])
+@pytest.mark.parametrize("bad", [128, -160, math.nan, -math.nan, math.inf, -math.inf])
+def test_one_value_beyond_an_integer_dtype_is_found_among_any_others(source, others, bad):
+    assert jt.astype(array([-128, *others], source), "int8").tolist() == [-128, *others]
+    with pytest.raises(ValueError, match="must fit int8"):
+        jt.astype(array([*others, bad], source), "int8")
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float8_e4m3fn", "float8_e5m2"])
 def test_a_rounding_keeps_the_subnormals_and_the_largest_value(dtype):
     info = jnp.finfo(dtype)

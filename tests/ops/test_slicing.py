@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from harness import array
+from harness import array, gradient
 from hypothesis import given
 from hypothesis import strategies as st
 from outcomes import assert_gives, assert_refused
@@ -112,3 +112,10 @@ def test_a_cache_is_written_in_place():
 def test_traced_ranges_are_sent_to_narrow_assign():
     with pytest.raises(TypeError, match="^slice_assign: .*write with narrow_assign"):
         jax.jit(lambda at: jt.slice_assign(jnp.zeros(3), [(at, at + 1)], 1))(0)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_bad_start_poisons_the_gradient(dtype):
+    slope = jax.jit(lambda x, start: gradient(lambda x: jt.narrow(x, start, 2, 0), x))
+    assert slope(jnp.ones(4, dtype), 1).tolist() == [0, 1, 1, 0]
+    assert np.isnan(slope(jnp.ones(4, dtype), 3).tolist()).any()
