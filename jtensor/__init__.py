@@ -9,6 +9,8 @@ from jtensor._batches.numbering import renumber, sequence_lengths
 from jtensor._batches.pooling import pool
 from jtensor._batches.unpadding import unpad
 from jtensor._checking.checked import checked
+from jtensor._fused.attention import attention
+from jtensor._fused.losses import cross_entropy, linear_cross_entropy
 from jtensor._ops.arithmetic import add, div, maximum, minimum, mul, pow, sub
 from jtensor._ops.clamping import clamp
 from jtensor._ops.comparison import equal, greater, greater_equal, less, less_equal, not_equal
@@ -48,6 +50,7 @@ __all__ = [
     "argmax",
     "argmin",
     "astype",
+    "attention",
     "attention_mask",
     "bernoulli",
     "bucket_batches",
@@ -57,6 +60,7 @@ __all__ = [
     "chunk",
     "clamp",
     "cos",
+    "cross_entropy",
     "cumsum",
     "detach",
     "device_of",
@@ -81,6 +85,7 @@ __all__ = [
     "into_data",
     "less",
     "less_equal",
+    "linear_cross_entropy",
     "log",
     "log1p",
     "log_softmax",

@@ -33,7 +33,7 @@ def require_below(indices: Any, limit: Size, kind: type[Exception], message: str
     """Check ``0 <= indices < limit``; in ``message`` they are ``{0}`` and ``{1}``."""
     if type(limit) is int and _surely_below(indices, limit):
         return None
-    return require(_is_below, [indices, limit], kind, message)
+    return require(is_below, [indices, limit], kind, message)
 
 
 def require_at_most(sizes: Any, limit: Any, name: str, limit_name: str) -> Verdict:
@@ -73,7 +73,7 @@ def _comparable(indices: Any, limit: Any) -> tuple[Any, Any]:
     return indices.astype(unsigned), limit.astype(unsigned)
 
 
-def _is_below(indices: Any, limit: Any) -> Any:
+def is_below(indices: Any, limit: Any) -> Any:
     left, right = _comparable(indices, limit)
     return (indices >= 0) & (left < right)
 

@@ -27,6 +27,8 @@ class Case:
     needs_rows: bool = False
     constant: bool = False
     """The gradient is 0 even though the oracle's value depends on the input."""
+    reverse_only: bool = False
+    """It promises first-order reverse mode and no other derivative."""
     label: str = ""
     plain: Callable | None = None
     """The same call in plain JAX, which the sweep times it against. Both must take any shape."""

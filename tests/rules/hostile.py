@@ -60,8 +60,10 @@ def valid_arguments(function):
     by_name |= {"widths": [(1, 1)] * 2, "ranges": [(0, 2)], "axes": (1, 0), "range": range(3)}
     by_name |= {"arrays": [x, x], "tensors": [x, x], "sequences": [[1], [2]], "fn": abs}
     by_name |= {"distribution": jt.float_ops.Default(), "require_grad": True}
+    by_name |= {"logits": x, "hidden": x, "weight": x, "labels": i[0]}
     by_name |= {"length": 2}
     special = {"index_add": {"values": 1}, "narrow": {"start": 0}}
+    special["attention"] = dict.fromkeys(["query", "key", "value"], x[None])
     special["float_narrow"] = special["narrow_assign"] = special["narrow"]
     by_name |= special.get(function.__name__, {})
     return {

@@ -92,10 +92,13 @@ def test_derivatives_against_differences_of_the_oracle(case):
     dtypes = [d for d in dtypes_of(case) if jnp.issubdtype(jnp.dtype(d), jnp.floating)]
     problems = {dtype: _derivative_problem(case, dtype) for dtype in dtypes}
 
+    def forward_mode(loss, floats, directions):
+        return None if case.reverse_only else jax.jvp(loss, (floats,), (directions,))[1]
+
     @jax.jit
     def derivatives(arguments):
         return {
-            dtype: (jax.grad(loss)(floats), jax.jvp(loss, (floats,), (directions,))[1])
+            dtype: (jax.grad(loss)(floats), forward_mode(loss, floats, directions))
             for dtype, (floats, directions) in arguments.items()
             for loss in [problems[dtype][0]]
         }
@@ -109,7 +112,8 @@ def test_derivatives_against_differences_of_the_oracle(case):
             assert np.sum(widen(gradient) * widen(direction)) == pytest.approx(
                 slope, abs=tolerance * scale / 4
             )
-        assert float(forward) == pytest.approx(sum(slopes), abs=tolerance * scale)
+        if not case.reverse_only:
+            assert float(forward) == pytest.approx(sum(slopes), abs=tolerance * scale)
 
 
 def _derivative_problem(case, dtype):

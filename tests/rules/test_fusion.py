@@ -19,7 +19,7 @@ def one_row(case):
 
 
 def is_row(array):
-    return array.ndim == 2 and len(array) == 1
+    return array.shape[:1] == (1,)
 
 
 def takes_float_rows(case):

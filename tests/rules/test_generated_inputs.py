@@ -37,7 +37,11 @@ def test_eager_equals_transformed_on_special_values(case, seed, special):
         assert_close(under_vmap[0], widen(eager))
 
 
-SMOOTH = [c for c in CORE if not c.constant and c.dtypes.startswith(("same", "inexact"))]
+SMOOTH = [
+    c
+    for c in CORE
+    if not (c.constant or c.reverse_only) and c.dtypes.startswith(("same", "inexact"))
+]
 
 
 @functools.cache

@@ -1,0 +1,74 @@
+"""Leading axes in a kernel with loops: under ``vmap``, on a mesh and inside ``shard_map``."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_batching import custom_vmap
+
+Tree = TypeVar("Tree")
+
+
+def over_rows(function: Callable[..., Any], leading_axes: int) -> Callable[..., Any]:
+    """Map a function of one row over leading axes, which can then stay sharded."""
+    for _ in range(leading_axes):
+        function = jax.vmap(function)
+    return function
+
+
+def vmap_adds_rows(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Have ``vmap`` call a function of arrays with the same leading axes with one more of them.
+
+    JAX's own rule turns a loop with traced bounds into selects over the loop's whole state.
+    """
+    mappable = custom_vmap(function)
+
+    @mappable.def_vmap
+    def rule(size: int, mapped: Any, *arguments: Any) -> tuple[Any, Any]:
+        def with_axis(is_mapped: bool, array: jax.Array) -> jax.Array:
+            return array if is_mapped else lax.broadcast(array, (size,))
+
+        results = mappable(*jax.tree.map(with_axis, tuple(mapped), arguments))
+        return results, jax.tree.map(lambda _: True, results)
+
+    return mappable
+
+
+@custom_vmap
+def most_steps(steps: jax.Array) -> jax.Array:
+    """The largest of the rows' counts, and of the examples' under ``vmap``: one loop serves all."""
+    return jnp.max(steps, initial=0)
+
+
+most_steps.def_vmap(lambda _size, _mapped, steps: (most_steps(steps), False))
+
+
+def devices_sharing(*arrays: jax.Array) -> int:
+    """Over how many devices the compiler may spread these arrays; 1 inside ``shard_map``."""
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(a).sharding.mesh for a in arrays)]
+    return max(
+        math.prod(size for name, size in mesh.shape.items() if name not in mesh.manual_axes)
+        for mesh in meshes
+    )
+
+
+def varying_like(tree: Tree, *others: Any) -> Tree:
+    """Inside ``shard_map``, let arrays differ between devices wherever any of ``others`` does.
+
+    A loop's state and a hand-written gradient must keep their type, of which this is a part.
+    """
+
+    def varying(array: jax.Array) -> frozenset[Any]:
+        return jax.typeof(array).manual_axis_type.varying
+
+    axes = functools.reduce(frozenset.union, map(varying, jax.tree.leaves(others)))
+
+    def vary(array: jax.Array) -> jax.Array:
+        missing = tuple(sorted(axes - varying(array), key=str))
+        return lax.pcast(array, missing, to="varying") if missing else array
+
+    return jax.tree.map(vary, tree)
