@@ -1,7 +1,9 @@
 """One result for each sequence of a batch."""
 
+import functools
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, TypeVar, get_args, overload
 
 import jax
 import jax.numpy as jnp
@@ -9,35 +11,72 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.arrays import as_array
-from jtensor._arguments.casts import convert, saturate, widened
-from jtensor._arguments.dtypes import inexact_dtype, require_real, sum_dtype, working_dtype
+from jtensor._arguments.casts import convert, widened
+from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND, require_real, sum_dtype
 from jtensor._arguments.options import as_choice
-from jtensor._arguments.shapes import as_size, index_dtype, require_allocatable
-from jtensor._arguments.types import Size
-from jtensor._batches.segments import as_batch_ids, require_leading_shape
+from jtensor._arguments.shapes import as_size, require_allocatable
+from jtensor._arguments.types import ArrayLike, Integers, IntLike, Size
+from jtensor._batches.segments import (
+    as_batch_ids,
+    is_scalar_field,
+    owners_of,
+    require_field_length,
+    require_leading_shape,
+)
+from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned_write
 from jtensor._kernels import Spec, kernel, spec_of
-from jtensor._ops.addressing import Scatter, adder, read_across, write_across
+from jtensor._ops.accumulating import add_floats, add_integers
+from jtensor._ops.addressing import Across, Scatter
+from jtensor._ops.creation import from_data
 from jtensor._ops.extremes import flat_positions, worst_value
-from jtensor._ops.reductions import average
+from jtensor._ops.moments import average
+from jtensor._ops.numerics import masked
+from jtensor._ops.overflow import Wrapped, require_no_overflow
+from jtensor._ops.wide_integers import exact_mean, exact_total, sum_always_fits
 
-_WAYS = ("mean", "sum", "max", "first", "last")
+How = Literal["mean", "sum", "max", "first", "last"]
+Key = TypeVar("Key")
+_WAYS = get_args(How)
+_SEQUENCES = Across(0)
+# This many float32 additions in a row err by at most 8e-6 of the sum of magnitudes.
+_DEPTH = 128
 
 
-def pool(values: Any, segments: Any, count: Any, *, how: str = "mean") -> Any:
+@overload
+def pool(
+    values: Mapping[Key, ArrayLike], segments: Integers, count: IntLike, *, how: How = "mean"
+) -> dict[Key, jax.Array]: ...
+@overload
+def pool(
+    values: ArrayLike, segments: Integers, count: IntLike, *, how: How = "mean"
+) -> jax.Array: ...
+def pool(
+    values: ArrayLike | Mapping[Key, ArrayLike],
+    segments: Integers,
+    count: IntLike,
+    *,
+    how: How = "mean",
+) -> jax.Array | dict[Key, jax.Array]:
     r"""Reduce each sequence to one result, in input order. An empty sequence gives 0.
 
     .. math:: y_k = \operatorname{how} \{ \mathit{values}_{r, t} :
         \mathit{segments}_{r, t} = k + 1 \}
 
+    The result is ``[count, ...]``, in the dtype that :func:`mean`, :func:`sum` or :func:`max` would
+    give. At any length, an integer sum is exact and a float32 result is within 1e-5 of the exact
+    one, relative to the sum of magnitudes.
+
     Args:
-        values: An array, or a dict of them, whose shape starts with that of ``segments``.
-        segments: The batch's ids.
-        count: The number of sequences, which is the size of the result's first axis.
+        values: An array ``[rows, length, ...]``, or a dict of them. A dict's scalar fields, which
+            have one entry for each sequence already, are passed through.
+        segments: The batch's ids ``[rows, length]``.
+        count: The number of sequences.
         how: ``"mean"``, ``"sum"``, ``"max"``, ``"first"`` or ``"last"``.
 
     Raises:
-        ValueError: An id is above ``count``, or the shapes do not match.
+        ValueError: An id is negative, above ``count`` or in two rows, or an integer sum does not
+            fit.
 
     Gradient:
         That of the reduction; padding gets 0, even where it holds NaN.
@@ -47,15 +86,21 @@ def pool(values: Any, segments: Any, count: Any, *, how: str = "mean") -> Any:
         >>> jt.pool(batch.data, batch.segments, 3)
         Array([2., 0., 5.], dtype=float32)
     """
-    count, how = as_size(count, "count"), as_choice(how, _WAYS, "how")
-    ids, verdict = as_batch_ids(segments, count)
+    size, way = as_size(count, "count"), as_choice(how, _WAYS, "how")
+    ids, valid = as_batch_ids(segments, size)
 
-    def reduce(array: Any, name: str) -> jax.Array:
-        return poisoned_write(_pool(as_array(array, name), ids, count, how), verdict)
+    def reduce(array: ArrayLike, name: str, may_be_field: bool) -> jax.Array:
+        data = as_array(array, name)
+        if may_be_field and is_scalar_field(data, ids):
+            require_field_length(data, size, name)
+            return from_data(data[:size])
+        require_leading_shape(data.shape, ids.shape, name)
+        wrapped = _pool(data, ids, size, way)
+        return poisoned_write(wrapped[0], valid, require_no_overflow(wrapped), inherited(data))
 
     if isinstance(values, Mapping):
-        return {key: reduce(array, f"values[{key!r}]") for key, array in values.items()}
-    return reduce(values, "values")
+        return {key: reduce(array, f"values[{key!r}]", True) for key, array in values.items()}
+    return reduce(values, "values", False)
 
 
 def _layout(values: jax.Array, segments: jax.Array, *_: Any) -> list[Spec]:
@@ -63,30 +108,85 @@ def _layout(values: jax.Array, segments: jax.Array, *_: Any) -> list[Spec]:
 
 
 @kernel("count", "how", layout=_layout)
-def _pool(values: jax.Array, segments: jax.Array, count: Size, how: str) -> jax.Array:
-    require_leading_shape(values.shape, segments.shape, "values")
-    features = values.shape[segments.ndim :]
-    require_allocatable((count, *features), values.dtype)
+def _pool(values: jax.Array, segments: jax.Array, count: Size, how: How) -> Wrapped:
+    require_allocatable((count, *values.shape[segments.ndim :]), values.dtype)
     # Padding becomes -1, which writes drop, so what it holds reaches no result and no gradient.
-    owners = saturate(segments, index_dtype(count)) - 1
-
-    def combine(owners: jax.Array, each: jax.Array, scatter: Scatter, initial: Any = 0) -> Any:
-        start = jnp.full((count, *each.shape[owners.ndim :]), np.array(initial, each.dtype))
-        return write_across(start, owners, each, 0, scatter)
-
+    owners = owners_of(segments, count)
     if how in ("first", "last"):
-        order = flat_positions(segments.shape, tuple(range(segments.ndim)))
-        order = order if how == "last" else -order
-        best = combine(owners, order, lax.scatter_max, worst_value(order.dtype, largest=True))
-        chosen = jnp.where(order == read_across(best, owners, 0), owners, -1)
-        return convert(combine(chosen, widened(values), adder(values)), values.dtype)
-    dtype = {"sum": sum_dtype, "mean": inexact_dtype}.get(how, np.dtype)(values.dtype)
-    values = convert(values, working_dtype(dtype))
-    sizes = combine(owners, jnp.ones_like(owners), lax.scatter_add)
-    sizes = lax.expand_dims(sizes, range(1, 1 + len(features)))
+        return _at_one_end(values, owners, count, how == "last"), None
+    if how == "sum":
+        return _sums(values, owners, count)
+    sizes = _combined(count, jnp.ones_like(owners), owners)
+    sizes = lax.expand_dims(sizes, range(1, 1 + values.ndim - owners.ndim))
     if how == "max":
-        require_real(dtype, "values")
-        largest = combine(owners, values, lax.scatter_max, worst_value(values.dtype, largest=True))
-        return convert(jnp.where(sizes > 0, largest, jnp.zeros_like(largest)), dtype)
-    total = combine(owners, values, lax.scatter_add)
-    return convert(average(total, sizes) if how == "mean" else total, dtype)
+        require_real(values.dtype, "values")
+        largest = (_float_maxima if KIND[values.dtype] == FLOAT else _maxima)(
+            count, widened(values), owners
+        )
+        return convert(
+            masked(largest, jnp.broadcast_to(sizes > 0, largest.shape)), values.dtype
+        ), None
+    if KIND[values.dtype] <= INTEGER:
+        total = exact_total(
+            lambda digits: [_combined(count, each, owners) for each in digits],
+            values,
+            _longest(owners),
+        )
+        return exact_mean(total, sizes, values.dtype), None
+    add_up = functools.partial(_float_sums, count)
+    return convert(average(add_up, values, jnp.maximum(sizes, 1), owners), values.dtype), None
+
+
+def _longest(owners: jax.Array) -> Size:
+    """A sequence lies in one row."""
+    return math.prod(owners.shape[owners.ndim > 1 :])
+
+
+def _filled(count: Size, values: jax.Array, owners: jax.Array, value: Any = 0) -> jax.Array:
+    return jnp.full((count, *values.shape[owners.ndim :]), np.array(value, values.dtype))
+
+
+def _combined(
+    count: Size, values: jax.Array, owners: jax.Array, scatter: Scatter = lax.scatter_add
+) -> jax.Array:
+    return _SEQUENCES.write(_filled(count, values, owners), owners, values, scatter)
+
+
+def _sums(values: jax.Array, owners: jax.Array, count: Size) -> Wrapped:
+    if KIND[values.dtype] >= FLOAT:
+        return convert(_float_sums(count, widened(values), owners), values.dtype), None
+    words = values.astype(sum_dtype(values.dtype))
+    if sum_always_fits(values.dtype, _longest(owners)):
+        return _combined(count, words, owners), None
+    return add_integers(_SEQUENCES, _filled(count, words, owners), owners, words, _longest(owners))
+
+
+def _float_sums(count: Size, values: jax.Array, owners: jax.Array) -> jax.Array:
+    zeros = _filled(count, values, owners)
+    return add_floats(_SEQUENCES, zeros, owners, values, _longest(owners), _DEPTH)
+
+
+def _maxima(count: Size, values: jax.Array, owners: jax.Array) -> jax.Array:
+    lowest = _filled(count, values, owners, worst_value(values.dtype, largest=True))
+    return _SEQUENCES.write(lowest, owners, values, lax.scatter_max)
+
+
+_float_maxima = jax.custom_jvp(_maxima, nondiff_argnums=(0,))
+
+
+@_float_maxima.defjvp
+def _share_among_ties(count: Size, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """As `max` does, for which NaN wins."""
+    values, owners = primals
+    largest = _float_maxima(count, values, owners)
+    wins = (values == _SEQUENCES.read(largest, owners)) | (values != values)
+    ties = jnp.maximum(_combined(count, wins.astype(np.int32), owners), 1).astype(values.dtype)
+    return largest, _combined(count, masked(tangents[0], wins), owners) / ties
+
+
+def _at_one_end(values: jax.Array, owners: jax.Array, count: Size, last: bool) -> jax.Array:
+    order = flat_positions(owners.shape, tuple(range(owners.ndim)))
+    order = order if last else -order
+    chosen = jnp.where(order == _SEQUENCES.read(_maxima(count, order, owners), owners), owners, -1)
+    scatter = lax.scatter_max if values.dtype == bool else lax.scatter_add
+    return convert(_combined(count, widened(values), chosen, scatter), values.dtype)

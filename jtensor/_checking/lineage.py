@@ -4,13 +4,16 @@ NaN spreads by itself. Integer poison is also an ordinary number, so arithmetic 
 its value, and two poisons could cancel. Integer arithmetic asks for its operands' verdicts instead.
 """
 
+import functools
 import weakref
 from collections.abc import Iterable
 
 import jax
+import jax.numpy as jnp
 
 from jtensor._arguments.arrays import Tracer
 from jtensor._checking.require import Verdict
+from jtensor._kernels import kernel
 
 # By identity, because tracers have no hash. An entry lives as long as its tracer.
 _VERDICTS: dict[int, list[jax.Array]] = {}
@@ -25,6 +28,15 @@ def remember(result: jax.Array, verdicts: Iterable[Verdict], whole: bool = False
     return result
 
 
-def inherited(*operands: object) -> list[jax.Array]:
-    """The verdicts on operands that came straight from a check; each broadcasts to its own."""
-    return [verdict for operand in operands for verdict in _VERDICTS.get(id(operand), ())]
+def inherited(*operands: object) -> Verdict:
+    """The joint verdict on those operands that came straight from a check."""
+    if not _VERDICTS:
+        return None
+    verdicts = [verdict for operand in operands for verdict in _VERDICTS.get(id(operand), ())]
+    return _jointly(verdicts) if verdicts else None
+
+
+@kernel()
+def _jointly(verdicts: list[jax.Array]) -> jax.Array:
+    shape = jnp.broadcast_shapes(*(each.shape for each in verdicts))
+    return functools.reduce(jnp.logical_and, (jnp.broadcast_to(each, shape) for each in verdicts))

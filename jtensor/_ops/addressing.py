@@ -5,21 +5,81 @@
 Reads clamp an index that is out of range, and writes drop it.
 """
 
-import functools
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jtensor._arguments.casts import convert
-from jtensor._arguments.dtypes import NARROW_FLOATS
-from jtensor._arguments.shapes import is_symbolic, replace_size
+from jtensor._arguments.shapes import replace_size
+from jtensor._arguments.types import Shape
 from jtensor._cpu.choosing import is_large_and_whole, on_cpu
 from jtensor._cpu.scatters import flat_positions_along
 
 Scatter = Callable[..., jax.Array]
+
+
+@dataclass(frozen=True)
+class Along:
+    """One way to address an axis, for code that serves both."""
+
+    axis: int
+
+    def read(self, x: jax.Array, indices: jax.Array) -> jax.Array:
+        return read_along(x, indices, self.axis)
+
+    def write(
+        self,
+        x: jax.Array,
+        indices: jax.Array,
+        values: jax.Array,
+        scatter: Scatter = lax.scatter_add,
+    ) -> jax.Array:
+        return write_along(x, indices, values, self.axis, scatter)
+
+    def as_rows(self, indices: jax.Array) -> jax.Array:
+        """Bring the indices that can name the same place together on the last axis."""
+        return jnp.moveaxis(indices, self.axis, -1)
+
+    def from_rows(self, rows: jax.Array, _shape: Shape) -> jax.Array:
+        return jnp.moveaxis(rows, -1, self.axis)
+
+    def spread(self, per_index: jax.Array, _shape: Shape) -> jax.Array:
+        """Broadcast one value for each index over the result of a read."""
+        return per_index
+
+
+@dataclass(frozen=True)
+class Across:
+    """The other way; see `Along`."""
+
+    axis: int
+
+    def read(self, x: jax.Array, indices: jax.Array) -> jax.Array:
+        return read_across(x, indices, self.axis)
+
+    def write(
+        self,
+        x: jax.Array,
+        indices: jax.Array,
+        values: jax.Array,
+        scatter: Scatter = lax.scatter_add,
+    ) -> jax.Array:
+        return write_across(x, indices, values, self.axis, scatter)
+
+    def as_rows(self, indices: jax.Array) -> jax.Array:
+        return indices.ravel()
+
+    def from_rows(self, rows: jax.Array, shape: Shape) -> jax.Array:
+        return rows.reshape(shape)
+
+    def spread(self, per_index: jax.Array, shape: Shape) -> jax.Array:
+        axes = range(self.axis, self.axis + per_index.ndim)
+        return lax.broadcast_in_dim(per_index, shape, axes)
+
+
+Way = Along | Across
 
 
 def _other_axes(x: jax.Array, axis: int) -> tuple[int, ...]:
@@ -29,11 +89,6 @@ def _other_axes(x: jax.Array, axis: int) -> tuple[int, ...]:
 def _slice_axes(x: jax.Array, indices: jax.Array, axis: int) -> tuple[int, ...]:
     """Where the slices' own axes are in the result of a read across."""
     return (*range(axis), *range(axis + indices.ndim, x.ndim + indices.ndim - 1))
-
-
-def adder(x: jax.Array) -> Scatter:
-    """The scatter that adds. For bool that means "or", as in ``add``."""
-    return lax.scatter_max if x.dtype == bool else lax.scatter_add
 
 
 def read_along(x: jax.Array, indices: jax.Array, axis: int) -> jax.Array:
@@ -81,45 +136,3 @@ def write_across(
         return x
     numbers = lax.ScatterDimensionNumbers(_slice_axes(x, indices, axis), (axis,), (axis,))
     return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
-
-
-def add_along(x: jax.Array, indices: jax.Array, values: jax.Array, axis: int) -> jax.Array:
-    """Add values of ``x``'s working dtype, and round each sum once."""
-    if _are_few(x, indices, indices.shape[axis], axis):
-        return _add_few(read_along, write_along, x, indices, values, axis, axis)
-    return convert(write_along(convert(x, values.dtype), indices, values, axis, adder(x)), x.dtype)
-
-
-def add_across(x: jax.Array, indices: jax.Array, values: jax.Array, axis: int) -> jax.Array:
-    """As `add_along`, for whole slices."""
-    if _are_few(x, indices, indices.size, axis):
-        values = values.reshape(replace_size(x.shape, axis, indices.size))
-        return _add_few(read_across, write_across, x, indices.ravel(), values, axis, 0)
-    return convert(write_across(convert(x, values.dtype), indices, values, axis, adder(x)), x.dtype)
-
-
-def _are_few(x: jax.Array, indices: jax.Array, rivals: int, axis: int) -> bool:
-    """Whether comparing each index with its ``rivals`` costs less than widening all of ``x``."""
-    if x.dtype not in NARROW_FLOATS or is_symbolic(x.size) or is_symbolic(indices.size):
-        return False
-    return 0 < 4 * rivals <= x.shape[axis] and 0 < indices.size * rivals <= x.size
-
-
-def _add_few(
-    read: Any,
-    write: Any,
-    x: jax.Array,
-    indices: jax.Array,
-    values: jax.Array,
-    axis: int,
-    index_axis: int,
-) -> jax.Array:
-    """Widen only the elements that change. Duplicates add up in the first of them."""
-    same = jnp.expand_dims(indices, index_axis) == jnp.expand_dims(indices, index_axis + 1)
-    first = jnp.argmax(same, index_axis + 1).astype(indices.dtype)
-    sums = write(
-        convert(read(x, indices, axis), values.dtype), first, values, axis, lax.scatter_add
-    )
-    is_first = first == lax.broadcasted_iota(first.dtype, first.shape, index_axis)
-    replace = functools.partial(lax.scatter, unique_indices=True)
-    return write(x, jnp.where(is_first, indices, -1), convert(sums, x.dtype), axis, replace)

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jtensor._arguments.arrays import as_operand, as_operands
 from jtensor._arguments.casts import convert
@@ -22,119 +21,98 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.scalars import is_weak, kind_of
+from jtensor._arguments.types import Data, Operand
+from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned
-from jtensor._checking.require import require
+from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
-from jtensor._ops.numerics import broadcast_together, true_divide
+from jtensor._ops.numerics import broadcast_together, multiply, true_divide
+from jtensor._ops.overflow import Wrapped, require_no_overflow, with_estimate
+from jtensor._ops.powers import float_power, integer_power
 
-Lift = Callable[[np.dtype], np.dtype]
+Operation = Callable[[jax.Array, jax.Array], jax.Array]
+_NEGATIVE_EXPONENT = "y must be 0 or more for an integer x, got {0}; make x a float with astype"
 
 
-def add(x: Any, y: Any) -> jax.Array:
-    r"""Add elementwise.
+def add(x: Operand, y: Operand) -> jax.Array:
+    r"""Add elementwise. For two bools that means "or".
 
     .. math:: z_i = x_i + y_i
 
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
+    The result has the operands' broadcast shape and their common dtype. A Python number takes the
+    other operand's dtype, unless it is a float beside integers.
 
     Raises:
-        ValueError: The shapes do not broadcast, or a scalar does not fit the array's dtype.
-        TypeError: The dtypes have no common type.
-
-    Gradient:
-        1 for both operands.
+        ValueError: An integer result, or a Python number, does not fit that dtype.
 
     Example:
         >>> jt.add(jnp.array([1, 2]), 0.5)
         Array([1.5, 2.5], dtype=float32)
     """
-    return _apply(_add, x, y)
+    return _apply(_add, *as_operands(x, y), "{0} + {1}")
 
 
-def sub(x: Any, y: Any) -> jax.Array:
+def sub(x: Operand, y: Operand) -> jax.Array:
     r"""Subtract elementwise.
 
     .. math:: z_i = x_i - y_i
 
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
+    The result's shape and dtype are as for :func:`add`. Two bools are refused.
 
     Raises:
-        ValueError: The shapes do not broadcast, or a scalar does not fit the array's dtype.
-        TypeError: The dtypes have no common type, or both are bool.
-
-    Gradient:
-        1 for ``x`` and -1 for ``y``.
+        ValueError: An integer result does not fit, as when an unsigned one would be negative.
 
     Example:
         >>> jt.sub(10, jnp.array([1, 2]))
         Array([9, 8], dtype=int32)
     """
-    return _apply(_sub, x, y)
+    return _apply(_sub, *as_operands(x, y), "{0} - {1}")
 
 
-def mul(x: Any, y: Any) -> jax.Array:
-    r"""Multiply elementwise. A scalar meets a half-precision array in float32.
+def mul(x: Operand, y: Operand) -> jax.Array:
+    r"""Multiply elementwise.
 
     .. math:: z_i = x_i \, y_i
 
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
+    The result's shape and dtype are as for :func:`add`. A Python number meets a half-precision
+    array in float32. NaN times False is NaN, so use :func:`where` to mask.
 
     Raises:
-        ValueError: The shapes do not broadcast, or a scalar does not fit the array's dtype.
-        TypeError: The dtypes have no common type.
-
-    Gradient:
-        ``y`` for ``x``, and ``x`` for ``y``.
+        ValueError: An integer result does not fit.
 
     Example:
         >>> jt.mul(jnp.array([0.001, 0], "float16"), 1e5).tolist()
         [100.0625, 0.0]
     """
-    return _apply(_mul, x, y)
+    return _apply(_mul, *as_operands(x, y), "{0} * {1}")
 
 
-def div(x: Any, y: Any) -> jax.Array:
-    r"""Divide elementwise, never by way of a reciprocal. Integers give floats.
+def div(x: Operand, y: Operand) -> jax.Array:
+    r"""Divide elementwise. On CPU the quotient is correctly rounded.
 
     .. math:: z_i = x_i / y_i
 
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
-
-    Raises:
-        ValueError: The shapes do not broadcast, or a scalar does not fit the array's dtype.
-        TypeError: The dtypes have no common type.
-
-    Gradient:
-        :math:`1 / y` for ``x``, and :math:`-x / y^2` for ``y``.
+    The result has the operands' broadcast shape and their common dtype. Integers give float32, or
+    float64 if they have 64 bits.
 
     Example:
         >>> jt.div(jnp.array([41.0, 82.0]), 41)
         Array([1., 2.], dtype=float32)
     """
-    return _apply(_div, x, y, inexact_dtype)
+    left, right, dtype = as_operands(x, y)
+    return _apply(_div, left, right, inexact_dtype(dtype))
 
 
-def pow(x: Any, y: Any) -> jax.Array:
+def pow(x: Operand, y: Operand) -> jax.Array:
     r"""Raise to a power elementwise.
 
     .. math:: z_i = x_i^{\,y_i}
 
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
+    The result's shape and dtype are as for :func:`add`, but two bools give integers.
 
     Raises:
-        ValueError: An integer is raised to a negative integer, or the shapes do not broadcast.
-        TypeError: The dtypes have no common type.
+        ValueError: An integer result does not fit, or its exponent is negative.
 
     Gradient:
         :math:`y x^{y-1}` for ``x``, which is 0 where ``y`` is 0, and :math:`x^y \ln x` for ``y``.
@@ -143,28 +121,30 @@ def pow(x: Any, y: Any) -> jax.Array:
         >>> jt.pow(jnp.array([2, 3]), 3)
         Array([ 8, 27], dtype=int32)
     """
-    x, y = as_operand(x, "x"), as_operand(y, "y")
-    if kind_of(x) >= FLOAT and kind_of(y) == INTEGER and not is_weak(x) and not is_weak(y):
-        return _pow(x, y, None)  # An integer exponent is no promotion, even to a strict JAX.
-    power = _apply(_pow, x, y, _pow_dtype)
-    if KIND[power.dtype] != INTEGER:
-        return power
-    message = "y must be 0 or more for an integer x, got {0}; make x a float with astype"
-    return poisoned(power, require(_is_not_negative, [y], ValueError, message))
+    base, exponent = as_operand(x, "x"), as_operand(y, "y")
+    if kind_of(base) >= FLOAT and kind_of(exponent) == INTEGER and hasattr(exponent, "dtype"):
+        # An integer exponent is no promotion, even to a strict JAX.
+        dtype = as_operands(base, 0)[2]
+        base, fits = _typed(base, dtype, "x")
+        return poisoned(_float_pow(base, exponent, None, dtype), fits, inherited(exponent))
+    base, rounded, dtype = as_operands(base, exponent)
+    if KIND[dtype] >= FLOAT:
+        (base, base_fits), (rounded, fits) = _typed(base, dtype, "x"), _typed(rounded, dtype, "y")
+        is_large_and_odd = type(y) in (int, float) and abs(exponent) > 2**24 and exponent % 2 == 1
+        power = _float_pow(base, rounded, is_large_and_odd or None, dtype)
+        return poisoned(power, base_fits, fits, inherited(base, rounded))
+    dtype = default_dtype(INTEGER) if KIND[dtype] == BOOL else dtype
+    exponent, fits = _typed(exponent, dtype, "y")
+    valid = require(_is_not_negative, [exponent], ValueError, _NEGATIVE_EXPONENT)
+    return _apply(_integer_pow, base, exponent, dtype, "{0} ** {1}", fits, valid)
 
 
-def maximum(x: Any, y: Any) -> jax.Array:
-    r"""Take the larger of two operands elementwise. NaN in either gives NaN.
+def maximum(x: Operand, y: Operand) -> jax.Array:
+    r"""Take the larger of two real operands elementwise. NaN in either gives NaN.
 
     .. math:: z_i = \max(x_i, y_i)
 
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
-
-    Raises:
-        ValueError: The shapes do not broadcast, or a scalar does not fit the array's dtype.
-        TypeError: The dtypes have no common type, or are complex.
+    The result's shape and dtype are as for :func:`add`.
 
     Gradient:
         Goes to the larger operand, and half to each at a tie.
@@ -173,21 +153,15 @@ def maximum(x: Any, y: Any) -> jax.Array:
         >>> jt.maximum(jnp.array([-1.0, 2.0]), 0)
         Array([0., 2.], dtype=float32)
     """
-    return _apply(_maximum, x, y)
+    return _apply(_maximum, *as_operands(x, y))
 
 
-def minimum(x: Any, y: Any) -> jax.Array:
-    r"""Take the smaller of two operands elementwise. NaN in either gives NaN.
+def minimum(x: Operand, y: Operand) -> jax.Array:
+    r"""Take the smaller of two real operands elementwise. NaN in either gives NaN.
 
     .. math:: z_i = \min(x_i, y_i)
 
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
-
-    Raises:
-        ValueError: The shapes do not broadcast, or a scalar does not fit the array's dtype.
-        TypeError: The dtypes have no common type, or are complex.
+    The result's shape and dtype are as for :func:`add`.
 
     Gradient:
         Goes to the smaller operand, and half to each at a tie.
@@ -196,76 +170,46 @@ def minimum(x: Any, y: Any) -> jax.Array:
         >>> jt.minimum(jnp.array([-1.0, 2.0]), 0)
         Array([-1.,  0.], dtype=float32)
     """
-    return _apply(_minimum, x, y)
+    return _apply(_minimum, *as_operands(x, y))
 
 
-def _apply(operation: Kernel, x: Any, y: Any, lift: Lift | None = None) -> jax.Array:
-    """Run a kernel in the operands' common dtype, or in what ``lift`` makes of that."""
-    x, y, dtype = as_operands(x, y)
-    dtype = dtype if lift is None else lift(dtype)
-    x, x_fits = storable(x, working_dtype(dtype), "x") if is_weak(x) else (x, None)
-    y, y_fits = storable(y, working_dtype(dtype), "y") if is_weak(y) else (y, None)
-    return poisoned(operation(x, y, None if dtype == x.dtype else dtype), x_fits, y_fits)
+def _apply(
+    operation: Kernel, x: Any, y: Any, dtype: np.dtype, formula: str = "", *verdicts: Verdict
+) -> jax.Array:
+    """Run a kernel in ``dtype``. One that can overflow has a ``formula`` for the error."""
+    (left, x_fits), (right, y_fits) = _typed(x, dtype, "x"), _typed(y, dtype, "y")
+    result, fits = operation(left, right, None if dtype is left.dtype else dtype), None
+    if formula and KIND[dtype] == INTEGER:
+        result, fits = result[0], require_no_overflow(result, formula, left, right)
+    return poisoned(result, x_fits, y_fits, fits, inherited(x, y), *verdicts)
 
 
-def _elementwise(operation: Callable[[jax.Array, jax.Array], jax.Array]) -> Kernel:
+def _typed(operand: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdict]:
+    return storable(operand, working_dtype(dtype), name) if is_weak(operand) else (operand, None)
+
+
+def _elementwise(name: str, operation: Operation, can_overflow: bool = False) -> Kernel:
     """A kernel that broadcasts, works in float32 or wider, and rounds once."""
 
-    def body(x: jax.Array, y: jax.Array, dtype: np.dtype | None) -> jax.Array:
+    def body(x: jax.Array, y: jax.Array, dtype: np.dtype | None) -> jax.Array | Wrapped:
         dtype = x.dtype if dtype is None else dtype
-        return convert(operation(*broadcast_together(working_dtype(dtype), x=x, y=y)), dtype)
+        x, y = broadcast_together(working_dtype(dtype), x=x, y=y)
+        if can_overflow and KIND[dtype] == INTEGER:
+            return with_estimate(operation, x, y)
+        return convert(operation(x, y), dtype)
 
-    body.__name__ = body.__qualname__ = f"_{operation.__name__.lstrip('_')}"
+    body.__name__ = body.__qualname__ = name
     return kernel("dtype")(body)
 
 
-_add = _elementwise(jnp.add)
-_mul = _elementwise(jnp.multiply)
-_div = _elementwise(true_divide)
-
-
-@_elementwise
-def _sub(x: jax.Array, y: jax.Array) -> jax.Array:
+def _subtract(x: jax.Array, y: jax.Array) -> jax.Array:
     if KIND[x.dtype] == BOOL:
         message = "x and y must not both be bool, got two; use not_equal, or cast with astype"
         raise error(ArgumentTypeError, message)
     return x - y
 
 
-def _pow_dtype(dtype: np.dtype) -> np.dtype:
-    return default_dtype(INTEGER) if KIND[dtype] == BOOL else dtype
-
-
-def _is_not_negative(exponent: Any) -> Any:
-    return exponent >= 0
-
-
-@kernel("dtype")
-def _pow(x: jax.Array, y: jax.Array, dtype: np.dtype | None) -> jax.Array:
-    dtype = x.dtype if dtype is None else dtype
-    base, exponent = broadcast_together(working_dtype(dtype), x=x, y=y)
-    if KIND[dtype] == INTEGER:
-        return _integer_power(base, exponent)
-    # Where x ** 0 would meet 0 * inf or NaN in its derivative, any other base gives the same 1.
-    base = jnp.where((exponent == 0) & ~jnp.isfinite(1 / base), 1, base)
-    power = lax.pow(base, exponent)
-    if KIND[y.dtype] == INTEGER and KIND[dtype] == FLOAT:
-        # A large odd integer becomes even as a float, which would lose a negative base's sign.
-        lost = jnp.broadcast_to(y & 1 == 1, base.shape) & (exponent % 2 == 0) & jnp.signbit(base)
-        power = jnp.where(lost, -power, power)
-    return convert(power, dtype)
-
-
-def _integer_power(base: jax.Array, exponent: jax.Array) -> jax.Array:
-    """Square and multiply over all the exponent's bits; ``jnp.power`` reads only six."""
-    power = jnp.ones_like(base)
-    for bit in range(8 * base.dtype.itemsize):
-        power = jnp.where(exponent >> bit & 1 == 1, power * base, power)
-        base = base * base
-    return power
-
-
-def _extreme_of_two(name: str, beats: Callable[[jax.Array, jax.Array], jax.Array]) -> Kernel:
+def _extreme_of_two(beats: Operation) -> Operation:
     """Choose with selects.
 
     XLA's own ``max`` can drop NaN on CPU when it is fused into a sum, and its gradient's product
@@ -288,9 +232,29 @@ def _extreme_of_two(name: str, beats: Callable[[jax.Array, jax.Array], jax.Array
         require_real(x.dtype, "x and y")
         return differentiable(x, y) if KIND[x.dtype] == FLOAT else pick(x, y)
 
-    operation.__name__ = name
-    return _elementwise(operation)
+    return operation
 
 
-_maximum = _extreme_of_two("maximum", jnp.greater)
-_minimum = _extreme_of_two("minimum", jnp.less)
+_add = _elementwise("_add", jnp.add, can_overflow=True)
+_sub = _elementwise("_sub", _subtract, can_overflow=True)
+_mul = _elementwise("_mul", multiply, can_overflow=True)
+_div = _elementwise("_div", true_divide)
+_maximum = _elementwise("_maximum", _extreme_of_two(jnp.greater))
+_minimum = _elementwise("_minimum", _extreme_of_two(jnp.less))
+
+
+def _is_not_negative(exponent: Data) -> Data:
+    return exponent >= 0
+
+
+@kernel("dtype")
+def _integer_pow(x: jax.Array, y: jax.Array, dtype: np.dtype | None) -> Wrapped:
+    return integer_power(*broadcast_together(x.dtype if dtype is None else dtype, x=x, y=y))
+
+
+@kernel("dtype")
+def _float_pow(x: jax.Array, y: jax.Array, odd: jax.Array | None, dtype: np.dtype) -> jax.Array:
+    base, exponent = broadcast_together(working_dtype(dtype), x=x, y=y)
+    odd = y & 1 == 1 if KIND[y.dtype] == INTEGER else odd
+    odd = None if odd is None or KIND[dtype] != FLOAT else jnp.broadcast_to(odd, base.shape)
+    return convert(float_power(base, exponent, odd), dtype)

@@ -10,6 +10,7 @@ from jtensor._arguments.arrays import as_array, as_operand, as_source
 from jtensor._arguments.casts import (
     Cast,
     always_fits,
+    convert,
     fits,
     misfit_message,
     namespace,
@@ -17,10 +18,18 @@ from jtensor._arguments.casts import (
     saturate,
     widened,
 )
-from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND, available, promote, require_real
+from jtensor._arguments.dtypes import (
+    FLOAT,
+    FLOAT32,
+    INTEGER,
+    KIND,
+    available,
+    promote,
+    require_real,
+)
 from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype, is_weak, plain_scalar
 from jtensor._arguments.shapes import broadcast_shape
-from jtensor._arguments.types import Data
+from jtensor._arguments.types import Data, Operand
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
@@ -28,18 +37,14 @@ from jtensor._kernels import kernel
 from jtensor._ops.numerics import spread
 
 
-def clamp(x: Any, min: Any = None, max: Any = None) -> jax.Array:
+def clamp(x: Operand, min: Operand | None = None, max: Operand | None = None) -> jax.Array:
     r"""Limit each element to an interval. NaN stays NaN.
 
     .. math:: y_i = \min(\max(x_i, \mathit{min}_i), \mathit{max}_i)
 
-    Scalar bounds keep ``x``'s dtype, and a bound beyond its range simply never applies. Integers
-    stay integers, and are clamped exactly whatever the bounds' types.
-
-    Args:
-        x: An array or a number.
-        min: The lower bound: a number, an array that broadcasts with ``x``, or None.
-        max: The upper bound, likewise.
+    The result has the broadcast shape of ``x`` and the bounds. Scalar bounds keep ``x``'s dtype,
+    and a bound beyond its range never applies. Integers stay integers, and are clamped exactly
+    whatever the bounds' types.
 
     Raises:
         ValueError: ``min`` exceeds ``max``, a bound on integers is fractional, or the dtype cannot
@@ -52,7 +57,10 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> jax.Array:
         >>> jt.clamp(jnp.array([10, 200], "uint8"), 20, 256)
         Array([ 20, 200], dtype=uint8)
     """
-    x = as_operand(x, "x")
+    return _limited(as_operand(x, "x"), min, max)
+
+
+def _limited(x: Any, min: Any, max: Any) -> jax.Array:
     if type(x) in NUMBER_TYPES:
         bounds = [as_operand(bound, "each bound") for bound in (min, max) if bound is not None]
         x = storable(x, arithmetic_dtype([x, *bounds], "x, min and max"), "x")[0]
@@ -64,7 +72,7 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> jax.Array:
     if plain and (min is None or max is None or min <= max):
         return _clamp(x, low, high, dtype)
     given = {
-        name: _as_bound(bound, name)
+        name: _as_bound(bound, name, dtype)
         for name, bound in (("min", min), ("max", max))
         if bound is not None
     }
@@ -79,12 +87,14 @@ def clamp(x: Any, min: Any = None, max: Any = None) -> jax.Array:
     return poisoned(_clamp(x, low, high, dtype), low_fits, high_fits, ordered)
 
 
-def _as_bound(value: Any, name: str) -> Any:
+def _as_bound(value: Any, name: str, dtype: np.dtype) -> Any:
     bound = as_source(value, name)
     if bound.dtype == object:
         bound = np.asarray(number_as_float64(bound.item(), np.dtype("float32")))
     require_real(bound.dtype, name)
-    return as_array(bound, name) if bound.ndim else bound
+    # Narrowing would round a float bound on integers.
+    keeps_width = bound.ndim == 0 or KIND[dtype] <= INTEGER < KIND[bound.dtype]
+    return bound if keeps_width else as_array(bound, name)
 
 
 def _result_dtype(dtype: np.dtype, bounds: list[Any]) -> np.dtype:
@@ -108,7 +118,14 @@ def _usable(bound: Any, dtype: np.dtype, name: str) -> tuple[Data | None, Verdic
     if isinstance(bound, jax.Array):
         return bound, verdict
     with np.errstate(all="ignore"):
-        return np.array(saturate(bound, dtype)), verdict
+        return np.array(_in_dtype(bound, dtype)), verdict
+
+
+def _in_dtype(bound: Any, dtype: np.dtype) -> Any:
+    if dtype == jnp.float8_e4m3fn:  # It has no infinity, and would overflow to NaN.
+        largest = np.float32(jnp.finfo(dtype).max)
+        bound = convert(bound, FLOAT32).clip(-largest, largest)
+    return saturate(bound, dtype)
 
 
 def _is_usable(bound: Any, dtype: np.dtype, is_lower: bool) -> Any:
@@ -121,7 +138,7 @@ def _is_usable(bound: Any, dtype: np.dtype, is_lower: bool) -> Any:
 
 
 def _are_ordered(low: Any, high: Any, dtype: np.dtype) -> Any:
-    return ~(saturate(low, dtype) > saturate(high, dtype))
+    return ~(_in_dtype(low, dtype) > _in_dtype(high, dtype))
 
 
 @kernel("dtype")
@@ -134,6 +151,6 @@ def _clamp(
     # Selects: XLA's max can drop NaN on CPU, and turns an infinite gradient into NaN.
     for bound, exceeds in ((low, jnp.less), (high, jnp.greater)):
         if bound is not None:
-            bound = spread(saturate(bound, dtype), dtype, shape)
+            bound = spread(_in_dtype(bound, dtype), dtype, shape)
             x = jnp.where(exceeds(x, bound) | (bound != bound), bound, x)
     return x

@@ -10,7 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jtensor._arguments.arrays import as_array, as_source
-from jtensor._arguments.casts import convert, integer_bounds, number_as_float64, saturate, widened
+from jtensor._arguments.casts import (
+    convert,
+    integer_bounds,
+    namespace,
+    number_as_float64,
+    saturate,
+    widened,
+)
 from jtensor._arguments.dtypes import (
     BOOL,
     COMPLEX,
@@ -18,12 +25,14 @@ from jtensor._arguments.dtypes import (
     INTEGER,
     INTEGER_RANGE,
     KIND,
+    available,
     default_dtype,
     require_real,
     working_dtype,
 )
 from jtensor._arguments.scalars import NUMBER_TYPES, is_number, is_scalar, kind_of, plain_scalar
 from jtensor._arguments.shapes import broadcast_shape
+from jtensor._arguments.types import Data, Operand
 from jtensor._kernels import kernel, like_first
 
 Relation = Callable[[Any, Any], Any]
@@ -39,22 +48,13 @@ _MIRRORED: dict[Relation, Relation] = {
 _BELOW, _AT, _ABOVE, _UNORDERED = range(4)
 
 
-def equal(x: Any, y: Any) -> jax.Array:
+def equal(x: Operand, y: Operand) -> jax.Array:
     r"""Test for equality elementwise.
 
     .. math:: z_i = [x_i = y_i]
 
-    The answer is exact for any two dtypes. A scalar is first rounded to a float array's dtype.
-
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
-
-    Raises:
-        ValueError: The shapes do not broadcast.
-
-    Gradient:
-        None: the result is bool.
+    The result is bool, in the operands' broadcast shape. Integers are compared exactly with any
+    dtype. A scalar is first rounded to a float array's dtype.
 
     Example:
         >>> jt.equal(jnp.array([1, 2, 3]), 2)
@@ -63,22 +63,12 @@ def equal(x: Any, y: Any) -> jax.Array:
     return _compare(operator.eq, x, y)
 
 
-def not_equal(x: Any, y: Any) -> jax.Array:
+def not_equal(x: Operand, y: Operand) -> jax.Array:
     r"""Test for inequality elementwise.
 
     .. math:: z_i = [x_i \ne y_i]
 
-    The answer is exact for any two dtypes. A scalar is first rounded to a float array's dtype.
-
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
-
-    Raises:
-        ValueError: The shapes do not broadcast.
-
-    Gradient:
-        None: the result is bool.
+    The result is bool, in the operands' broadcast shape, and as exact as that of :func:`equal`.
 
     Example:
         >>> jt.not_equal(jnp.array([1, 2, 3]), 2)
@@ -87,23 +77,12 @@ def not_equal(x: Any, y: Any) -> jax.Array:
     return _compare(operator.ne, x, y)
 
 
-def greater(x: Any, y: Any) -> jax.Array:
-    r"""Test ``x > y`` elementwise.
+def greater(x: Operand, y: Operand) -> jax.Array:
+    r"""Test ``x > y`` for real operands, elementwise.
 
     .. math:: z_i = [x_i > y_i]
 
-    The answer is exact for any two dtypes. A scalar is first rounded to a float array's dtype.
-
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
-
-    Raises:
-        ValueError: The shapes do not broadcast.
-        TypeError: An operand is complex.
-
-    Gradient:
-        None: the result is bool.
+    The result is bool, in the operands' broadcast shape, and as exact as that of :func:`equal`.
 
     Example:
         >>> jt.greater(jnp.array([1, 2, 3]), 2)
@@ -112,23 +91,12 @@ def greater(x: Any, y: Any) -> jax.Array:
     return _compare(operator.gt, x, y)
 
 
-def greater_equal(x: Any, y: Any) -> jax.Array:
-    r"""Test ``x >= y`` elementwise.
+def greater_equal(x: Operand, y: Operand) -> jax.Array:
+    r"""Test ``x >= y`` for real operands, elementwise.
 
     .. math:: z_i = [x_i \ge y_i]
 
-    The answer is exact for any two dtypes. A scalar is first rounded to a float array's dtype.
-
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
-
-    Raises:
-        ValueError: The shapes do not broadcast.
-        TypeError: An operand is complex.
-
-    Gradient:
-        None: the result is bool.
+    The result is bool, in the operands' broadcast shape, and as exact as that of :func:`equal`.
 
     Example:
         >>> jt.greater_equal(jnp.array([1, 2, 3]), 2)
@@ -137,23 +105,12 @@ def greater_equal(x: Any, y: Any) -> jax.Array:
     return _compare(operator.ge, x, y)
 
 
-def less(x: Any, y: Any) -> jax.Array:
-    r"""Test ``x < y`` elementwise.
+def less(x: Operand, y: Operand) -> jax.Array:
+    r"""Test ``x < y`` for real operands, elementwise.
 
     .. math:: z_i = [x_i < y_i]
 
-    The answer is exact for any two dtypes. A scalar is first rounded to a float array's dtype.
-
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
-
-    Raises:
-        ValueError: The shapes do not broadcast.
-        TypeError: An operand is complex.
-
-    Gradient:
-        None: the result is bool.
+    The result is bool, in the operands' broadcast shape, and as exact as that of :func:`equal`.
 
     Example:
         >>> jt.less(jnp.array([1, 2, 3]), 2)
@@ -162,23 +119,12 @@ def less(x: Any, y: Any) -> jax.Array:
     return _compare(operator.lt, x, y)
 
 
-def less_equal(x: Any, y: Any) -> jax.Array:
-    r"""Test ``x <= y`` elementwise.
+def less_equal(x: Operand, y: Operand) -> jax.Array:
+    r"""Test ``x <= y`` for real operands, elementwise.
 
     .. math:: z_i = [x_i \le y_i]
 
-    The answer is exact for any two dtypes. A scalar is first rounded to a float array's dtype.
-
-    Args:
-        x: An array or a number.
-        y: An array or a number that broadcasts with ``x``.
-
-    Raises:
-        ValueError: The shapes do not broadcast.
-        TypeError: An operand is complex.
-
-    Gradient:
-        None: the result is bool.
+    The result is bool, in the operands' broadcast shape, and as exact as that of :func:`equal`.
 
     Example:
         >>> jt.less_equal(jnp.array([1, 2, 3]), 2)
@@ -193,20 +139,42 @@ def _compare(relation: Relation, x: Any, y: Any) -> jax.Array:
         for side, name in ((x, "x"), (y, "y")):
             if kind_of(side) == COMPLEX:
                 require_real(default_dtype(COMPLEX), name)
+    if isinstance(x, jax.Array) or not _suits_the_right(x, y):
+        return _compare_in_order(relation, x, y, "x", "y")
+    return _compare_in_order(_MIRRORED[relation], y, x, "y", "x")
+
+
+def _suits_the_right(side: Any, other: Any) -> bool:
+    """True for a host operand that is best read in the light of the other, and not narrowed."""
+    if type(side) in NUMBER_TYPES:
+        return True
+    is_integer = type(other) not in NUMBER_TYPES and KIND[other.dtype] <= INTEGER
+    return is_integer and (side.ndim == 0 or _would_round(side))
+
+
+def _would_round(operand: Any) -> bool:
+    return KIND[operand.dtype] >= FLOAT and available(operand.dtype) != operand.dtype
+
+
+def _compare_in_order(relation: Relation, x: Any, y: Any, x_name: str, y_name: str) -> jax.Array:
+    has_number = type(y) in NUMBER_TYPES
     if type(x) in NUMBER_TYPES:
-        if type(y) in NUMBER_TYPES:
-            return jax.device_put(np.asarray(relation(x, y)))
-        return _compare_with_number(_MIRRORED[relation], as_array(y, "y"), x)
-    if type(y) in NUMBER_TYPES:
-        return _compare_with_number(relation, as_array(x, "x"), y)
-    # A host scalar needs no narrowing to meet integers.
-    if _is_host_scalar(y) and KIND[x.dtype] <= INTEGER and not _is_host_scalar(x):
-        return _compare_with_number(relation, as_array(x, "x"), y.item())
-    if _is_host_scalar(x) and KIND[y.dtype] <= INTEGER:
-        return _compare_with_number(_MIRRORED[relation], as_array(y, "y"), x.item())
+        return jax.device_put(np.asarray(relation(x, y)))
+    if _would_round(x) and (has_number or _would_round(y)):
+        y = np.asarray(number_as_float64(y, x.dtype) if isinstance(y, int) else y)
+        broadcast_shape(**{x_name: x.shape, y_name: y.shape})
+        return jax.device_put(np.asarray(relation(x, y)))
+    x = as_array(x, x_name)
+    if has_number:
+        return _compare_with_number(relation, x, y)
+    if not isinstance(y, jax.Array) and _suits_the_right(y, x):
+        if y.ndim == 0:
+            return _compare_with_number(relation, x, y.item())
+        with np.errstate(all="ignore"):
+            return _compare_with_anchors(x, *_anchors(y, _integer_dtype(x.dtype)), relation)
     rounds_x = is_scalar(x) and not is_scalar(y) and KIND[y.dtype] >= FLOAT
     rounds_y = is_scalar(y) and not is_scalar(x) and KIND[x.dtype] >= FLOAT
-    return _compare_arrays(as_array(x, "x"), as_array(y, "y"), relation, rounds_x, rounds_y)
+    return _compare_arrays(x, as_array(y, y_name), relation, rounds_x, rounds_y)
 
 
 def _as_side(value: Any, name: str) -> Any:
@@ -216,11 +184,7 @@ def _as_side(value: Any, name: str) -> Any:
     return source.item() if is_number(value) else source
 
 
-def _is_host_scalar(operand: Any) -> bool:
-    return isinstance(operand, np.ndarray) and operand.ndim == 0
-
-
-def _compare_with_number(relation: Relation, array: Any, number: Any) -> jax.Array:
+def _compare_with_number(relation: Relation, array: Data, number: Any) -> jax.Array:
     dtype = array.dtype
     if KIND[dtype] <= INTEGER:
         return _compare_with_anchor(array, _anchor(number, _integer_dtype(dtype)), relation)
@@ -228,18 +192,23 @@ def _compare_with_number(relation: Relation, array: Any, number: Any) -> jax.Arr
     if rounded is None:
         wide = np.asarray(number if type(number) is complex else number_as_float64(number, dtype))
         with np.errstate(all="ignore"):
-            rounded = convert(wide, _rounding_dtype(wide.dtype, dtype))
-    return _compare_arrays(array, rounded, relation, False, False)
+            rounded = _rounded(wide, dtype)
+    return _compare_arrays(array, widened(rounded), relation, False, False)
 
 
 def _integer_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype("uint8") if KIND[dtype] == BOOL else dtype
 
 
-def _rounding_dtype(scalar: np.dtype, array: np.dtype) -> np.dtype:
-    if KIND[scalar] == COMPLEX:
-        return np.promote_types(working_dtype(array), "complex64")
-    return array
+def _rounded(scalar: Any, dtype: np.dtype) -> Any:
+    """Round a scalar to a float array's ``dtype``, and widen it again."""
+    if KIND[scalar.dtype] == COMPLEX:
+        return convert(scalar, np.promote_types(working_dtype(dtype), "complex64"))
+    rounded = widened(convert(scalar, dtype))
+    if dtype != jnp.float8_e4m3fn:
+        return rounded
+    # That dtype has no infinity, and overflows to NaN.
+    return namespace(scalar).where(rounded != rounded, convert(scalar, rounded.dtype), rounded)
 
 
 def _anchor(number: Any, dtype: np.dtype) -> np.ndarray:
@@ -252,16 +221,17 @@ def _anchor(number: Any, dtype: np.dtype) -> np.ndarray:
     return np.array([anchor, _AT + (number > anchor) - (number < anchor)], dtype)
 
 
-def _anchors(values: jax.Array, dtype: np.dtype) -> tuple[jax.Array, jax.Array]:
+def _anchors(values: Data, dtype: np.dtype) -> tuple[Any, Any]:
     """As `_anchor`, for each element of an array."""
+    xp = namespace(values)
     real = widened(values.real if KIND[values.dtype] == COMPLEX else values)
-    whole = jnp.floor(real) if KIND[real.dtype] == FLOAT else real
+    whole = xp.floor(real) if KIND[real.dtype] == FLOAT else real
     low, high = integer_bounds(real.dtype, *INTEGER_RANGE[dtype])
-    side = jnp.where(real < low, _BELOW, jnp.where((real > high) | (real > whole), _ABOVE, _AT))
+    side = xp.where(real < low, _BELOW, xp.where((real > high) | (real > whole), _ABOVE, _AT))
     unordered = real != real
     if KIND[values.dtype] == COMPLEX:
         unordered |= values.imag != 0
-    return saturate(whole, dtype), jnp.where(unordered, _UNORDERED, side)
+    return saturate(whole, dtype), xp.where(unordered, _UNORDERED, side)
 
 
 def _relate(relation: Relation, x: jax.Array, anchor: jax.Array, side: jax.Array) -> jax.Array:
@@ -274,13 +244,22 @@ def _compare_with_anchor(x: jax.Array, anchored: jax.Array, relation: Relation) 
     return _relate(relation, x.astype(anchored.dtype), anchored[0], anchored[1])
 
 
+@kernel("relation")
+def _compare_with_anchors(
+    x: jax.Array, anchors: jax.Array, sides: jax.Array, relation: Relation
+) -> jax.Array:
+    shape = broadcast_shape(x=x.shape, y=anchors.shape)
+    operands = x.astype(anchors.dtype), anchors, sides
+    return _relate(relation, *(jnp.broadcast_to(each, shape) for each in operands))
+
+
 @kernel("relation", "rounds_x", "rounds_y")
 def _compare_arrays(
     x: jax.Array, y: jax.Array, relation: Relation, rounds_x: bool, rounds_y: bool
 ) -> jax.Array:
     shape = broadcast_shape(x=x.shape, y=y.shape)
-    x = convert(x, _rounding_dtype(x.dtype, y.dtype)) if rounds_x else x
-    y = convert(y, _rounding_dtype(y.dtype, x.dtype)) if rounds_y else y
+    x = _rounded(x, y.dtype) if rounds_x else x
+    y = _rounded(y, x.dtype) if rounds_y else y
     x, y = (jnp.broadcast_to(side.astype(_integer_dtype(side.dtype)), shape) for side in (x, y))
     if x.dtype == y.dtype:
         return relation(x, y)

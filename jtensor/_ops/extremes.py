@@ -14,11 +14,12 @@ from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import FLOAT, INTEGER_RANGE, KIND, require_real
 from jtensor._arguments.errors import error
 from jtensor._arguments.shapes import as_axis, as_int, index_dtype, replace_size
-from jtensor._arguments.types import ArrayLike, Data
+from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike
 from jtensor._cpu.choosing import is_large_and_whole, on_cpu
+from jtensor._cpu.reducing import first_of, float_range, has_long_rows
 from jtensor._ops.addressing import read_along
 from jtensor._ops.numerics import masked
-from jtensor._ops.reductions import Axes, reduction_arguments, reduction_kernel
+from jtensor._ops.reductions import Axes, Mask, reduction_arguments, reduction_kernel
 
 # On CPU these releases drop NaN from a large max or min.
 _CPU_MAX_DROPS_NAN = jax.__version_info__ < (0, 12, 1)
@@ -27,26 +28,20 @@ _BLOCKS = range(64, 7, -1)
 
 
 def max(
-    x: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
+    x: ArrayLike, axis: IntsLike | None = None, *, keepdims: bool = False, where: Mask | None = None
 ) -> jax.Array:
     r"""Find the largest element. NaN propagates.
 
     .. math:: y = \max_{i \,:\, m_i} x_i
 
-    With nothing selected the result is ``-inf``, or an integer dtype's smallest value.
-
-    Args:
-        x: A real array.
-        axis: An axis, a tuple of axes, or None for all.
-        keepdims: Whether reduced axes stay, with size 1.
-        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
+    The result has ``x``'s dtype, which must be real. Its shape and the arguments are as for
+    :func:`sum`. With nothing selected it is ``-inf``, or an integer dtype's smallest value.
 
     Raises:
-        ValueError: An axis is out of range, or is empty and there is no ``where``.
-        TypeError: ``where`` is not bool, or ``x`` is complex.
+        ValueError: A reduced axis is empty and there is no ``where``.
 
     Gradient:
-        Shared equally among ties; masked elements get 0, even where they hold NaN.
+        Shared equally among ties.
 
     Example:
         >>> jt.max(jnp.array([1.0, 3.0, jnp.nan]), where=jnp.array([True, True, False]))
@@ -56,26 +51,17 @@ def max(
 
 
 def argmax(
-    x: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
+    x: ArrayLike, axis: IntLike | None = None, *, keepdims: bool = False, where: Mask | None = None
 ) -> jax.Array:
     r"""Find the position of the largest element: the first NaN, else the first of ties.
 
     .. math:: y = \min \{\, i : m_i \wedge x_i = \max_{j \,:\, m_j} x_j \,\}
 
-    With nothing selected the result is -1.
-
-    Args:
-        x: A real array.
-        axis: An axis, or None for a position in the flattened array.
-        keepdims: Whether reduced axes stay, with size 1.
-        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
+    The result holds int32, or int64 with x64 on, and has ``x``'s shape without the axis. With no
+    axis it is a position in the flattened array. With nothing selected by ``where`` it is -1.
 
     Raises:
-        ValueError: The axis is out of range, or is empty and there is no ``where``.
-        TypeError: ``where`` is not bool, or ``x`` is complex.
-
-    Gradient:
-        None: the result is an integer.
+        ValueError: The axis is empty and there is no ``where``.
 
     Example:
         >>> jt.argmax(jnp.array([1, 3, 3, 1]))
@@ -85,22 +71,14 @@ def argmax(
 
 
 def max_with_indices(
-    x: ArrayLike, axis: Any, *, keepdims: bool = False
+    x: ArrayLike, axis: IntLike, *, keepdims: bool = False
 ) -> tuple[jax.Array, jax.Array]:
     r"""Find the largest elements along an axis, and their positions.
 
     .. math:: k = \operatorname{argmax}_i x_i \qquad y = x_k
 
-    Args:
-        x: A real array.
-        axis: The axis to reduce.
-        keepdims: Whether the axis stays, with size 1.
-
-    Returns:
-        The values, and their indices as :func:`argmax` gives them.
-
-    Raises:
-        ValueError: The axis is out of range or empty.
+    The result is the values, in ``x``'s dtype, and the indices that :func:`argmax` gives. Both have
+    ``x``'s shape without the axis, which must not be empty.
 
     Gradient:
         All of it goes to the element at the returned index.
@@ -114,26 +92,20 @@ def max_with_indices(
 
 
 def min(
-    x: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
+    x: ArrayLike, axis: IntsLike | None = None, *, keepdims: bool = False, where: Mask | None = None
 ) -> jax.Array:
     r"""Find the smallest element. NaN propagates.
 
     .. math:: y = \min_{i \,:\, m_i} x_i
 
-    With nothing selected the result is ``inf``, or an integer dtype's largest value.
-
-    Args:
-        x: A real array.
-        axis: An axis, a tuple of axes, or None for all.
-        keepdims: Whether reduced axes stay, with size 1.
-        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
+    The result has ``x``'s dtype, which must be real. Its shape and the arguments are as for
+    :func:`sum`. With nothing selected it is ``inf``, or an integer dtype's largest value.
 
     Raises:
-        ValueError: An axis is out of range, or is empty and there is no ``where``.
-        TypeError: ``where`` is not bool, or ``x`` is complex.
+        ValueError: A reduced axis is empty and there is no ``where``.
 
     Gradient:
-        Shared equally among ties; masked elements get 0, even where they hold NaN.
+        Shared equally among ties.
 
     Example:
         >>> jt.min(jnp.array([1.0, 3.0, jnp.nan]), where=jnp.array([True, True, False]))
@@ -143,26 +115,17 @@ def min(
 
 
 def argmin(
-    x: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
+    x: ArrayLike, axis: IntLike | None = None, *, keepdims: bool = False, where: Mask | None = None
 ) -> jax.Array:
     r"""Find the position of the smallest element: the first NaN, else the first of ties.
 
     .. math:: y = \min \{\, i : m_i \wedge x_i = \min_{j \,:\, m_j} x_j \,\}
 
-    With nothing selected the result is -1.
-
-    Args:
-        x: A real array.
-        axis: An axis, or None for a position in the flattened array.
-        keepdims: Whether reduced axes stay, with size 1.
-        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
+    The result holds int32, or int64 with x64 on, and has ``x``'s shape without the axis. With no
+    axis it is a position in the flattened array. With nothing selected by ``where`` it is -1.
 
     Raises:
-        ValueError: The axis is out of range, or is empty and there is no ``where``.
-        TypeError: ``where`` is not bool, or ``x`` is complex.
-
-    Gradient:
-        None: the result is an integer.
+        ValueError: The axis is empty and there is no ``where``.
 
     Example:
         >>> jt.argmin(jnp.array([1, 3, 3, 1]))
@@ -172,22 +135,14 @@ def argmin(
 
 
 def min_with_indices(
-    x: ArrayLike, axis: Any, *, keepdims: bool = False
+    x: ArrayLike, axis: IntLike, *, keepdims: bool = False
 ) -> tuple[jax.Array, jax.Array]:
     r"""Find the smallest elements along an axis, and their positions.
 
     .. math:: k = \operatorname{argmin}_i x_i \qquad y = x_k
 
-    Args:
-        x: A real array.
-        axis: The axis to reduce.
-        keepdims: Whether the axis stays, with size 1.
-
-    Returns:
-        The values, and their indices as :func:`argmin` gives them.
-
-    Raises:
-        ValueError: The axis is out of range or empty.
+    The result is the values, in ``x``'s dtype, and the indices that :func:`argmin` gives. Both have
+    ``x``'s shape without the axis, which must not be empty.
 
     Gradient:
         All of it goes to the element at the returned index.
@@ -201,7 +156,7 @@ def min_with_indices(
 
 
 def _along_one_axis(
-    x: ArrayLike, axis: Any, keepdims: bool, where: ArrayLike | None
+    x: ArrayLike, axis: IntLike | None, keepdims: bool, where: Mask | None
 ) -> tuple[Data, Data | None, Axes, bool]:
     if axis is not None and type(axis) is not int:
         axis = as_int(axis, "axis")
@@ -213,6 +168,11 @@ def worst_value(dtype: np.dtype, largest: bool) -> Any:
     if KIND[dtype] == FLOAT:
         return -np.inf if largest else np.inf
     return INTEGER_RANGE[dtype][0 if largest else 1]
+
+
+def comparable(x: jax.Array) -> jax.Array:
+    """Half precision compares exactly as it is, but a float8 may have no infinity to start from."""
+    return widened(x) if x.dtype.itemsize == 1 else x
 
 
 def _require_candidates(x: jax.Array, mask: jax.Array | None, axes: Axes) -> None:
@@ -232,14 +192,18 @@ def _best(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
 
 
 def _best_or_nan(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
-    def restore_nan(values: jax.Array, best: jax.Array) -> jax.Array:
-        # Squares cannot cancel as inf - inf does, so their sum is NaN only if a value is.
-        return jnp.where(jnp.isnan((values * values).sum(axes, keepdims=True)), np.nan, best)
+    def keeping_nan(values: jax.Array) -> jax.Array:
+        if has_long_rows(values, axes):
+            low, high = float_range(values, axes)
+            best, other = (high, low) if largest else (low, high)
+        else:
+            # Squares cannot cancel as inf - inf does, so their sum is NaN only if a value is.
+            best = _best(values, axes, largest)
+            other = lax.square(widened(values)).sum(axes, keepdims=True).astype(values.dtype)
+        return jnp.where(other != other, other, best)
 
     drops_nan = _CPU_MAX_DROPS_NAN and KIND[values.dtype] == FLOAT
-    return on_cpu(
-        drops_nan, restore_nan, lambda _, best: best, values, _best(values, axes, largest)
-    )
+    return on_cpu(drops_nan, keeping_nan, lambda values: _best(values, axes, largest), values)
 
 
 def _winners(x: jax.Array, mask: jax.Array | None, best: jax.Array) -> jax.Array:
@@ -257,14 +221,15 @@ def _share_among_ties(axes: Axes, largest: bool, primals: Any, tangents: Any) ->
     x, mask = primals
     best = _float_extreme(x, mask, axes, largest)
     wins = _winners(x, mask, best)
-    ties = jnp.maximum(wins.sum(axes, keepdims=True, dtype=x.dtype), 1)
-    return best, masked(tangents[0], wins).sum(axes, keepdims=True) / ties
+    tangent = masked(widened(tangents[0]), wins).sum(axes, keepdims=True)
+    ties = jnp.maximum(wins.sum(axes, keepdims=True, dtype=tangent.dtype), 1)
+    return best, (tangent / ties).astype(x.dtype)
 
 
 def _extreme(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> jax.Array:
     _require_candidates(x, mask, axes)
     if KIND[x.dtype] == FLOAT:
-        return convert(_float_extreme(widened(x), mask, axes, largest), x.dtype)
+        return convert(_float_extreme(comparable(x), mask, axes, largest), x.dtype)
     return _best(masked(x, mask, worst_value(x.dtype, largest)), axes, largest)
 
 
@@ -278,7 +243,7 @@ def flat_positions(shape: tuple[int, ...], axes: Axes) -> jax.Array:
 
 def _first_extreme(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> jax.Array:
     _require_candidates(x, mask, axes)
-    x = widened(lax.stop_gradient(x))
+    x = comparable(lax.stop_gradient(x))
     is_long = is_large_and_whole(x) and math.prod(x.shape[axis] for axis in axes) >= 4 * _BLOCKS[0]
     return on_cpu(
         is_long and mask is None,
@@ -293,6 +258,8 @@ def _search_blocks(x: jax.Array, axes: Axes, largest: bool) -> jax.Array:
     if len(axes) > 1:
         return _search_blocks(x.ravel(), (0,), largest).reshape((1,) * x.ndim)
     (axis,) = axes
+    if axis == x.ndim - 1 and KIND[x.dtype] == FLOAT:
+        return first_of(x, _best(x, axes, largest)).astype(index_dtype(x.size))
     size = x.shape[axis]
     block = next((each for each in _BLOCKS if size % each == 0), _BLOCKS[0])
     config = replace_size(((0, 0, 0),) * x.ndim, axis, (0, -size % block, 0))

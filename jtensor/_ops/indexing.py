@@ -1,7 +1,6 @@
 """Reading and adding at positions given by integer arrays."""
 
-import functools
-from typing import Any
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -23,78 +22,89 @@ from jtensor._arguments.shapes import (
     replace_size,
     require_broadcasts_to,
 )
-from jtensor._arguments.types import ArrayLike, Data, Shape, Size
+from jtensor._arguments.types import ArrayLike, Data, Integers, IntLike, Operand, Shape, Size
 from jtensor._checking.indices import as_positions, require_below
+from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable, storable, storable_scalar
 from jtensor._kernels import Kernel, Spec, kernel, like_first, spec_of
-from jtensor._ops.addressing import add_across, add_along, read_across, read_along
-from jtensor._ops.numerics import copying, spread
+from jtensor._ops.accumulating import add_at, take
+from jtensor._ops.addressing import Across, Along, Way
+from jtensor._ops.numerics import spread
+from jtensor._ops.overflow import Wrapped, require_no_overflow
 
-_READ_MODES = ("raise", "clip", "wrap", "fill")
-_WRITE_MODES = ("raise", "clip", "wrap", "drop")
+ReadMode = Literal["raise", "clip", "wrap", "fill"]
+WriteMode = Literal["raise", "clip", "wrap", "drop"]
+READ_MODES, _WRITE_MODES = get_args(ReadMode), get_args(WriteMode)
 _READ_MESSAGES, _WRITE_MESSAGES = (
     [
         f"indices must be in [0, {{1}}) along axis {axis}, got {{0}}; {hint}, "
         'and to count from the end mode="wrap"'
         for axis in range(MAX_RANK)
     ]
-    for hint in ('for ignored labels pass mode="fill"', 'to skip such writes pass mode="drop"')
+    for hint in (
+        'for a loss with ignored labels use cross_entropy; to read a default pass mode="fill"',
+        'to skip such writes pass mode="drop"',
+    )
 )
 
 
 def gather(
-    x: ArrayLike, indices: Any, axis: Any, *, mode: str = "raise", fill_value: Any = 0
+    x: ArrayLike,
+    indices: Integers,
+    axis: IntLike,
+    *,
+    mode: ReadMode = "raise",
+    fill_value: Operand = 0,
 ) -> jax.Array:
     r"""Pick one element for each index along an axis, as ``torch.gather`` does.
 
     .. math:: y_{i, j} = x_{i,\ \mathit{indices}_{i, j}} \qquad (\mathit{axis} = 1)
 
+    The result has the shape of ``indices`` and the dtype of ``x``. For a loss with ignored labels,
+    use :func:`cross_entropy`, which tells them from labels that are out of range.
+
     Args:
-        x: An array.
-        indices: Integers of ``x``'s rank, on no other axis larger. The result has their shape.
-        axis: The axis that they index.
-        mode: For an index outside ``[0, size)``: ``"raise"``, ``"clip"``, ``"wrap"`` or ``"fill"``.
-        fill_value: The scalar that ``"fill"`` gives.
+        indices: Integers of ``x``'s rank, on no other axis larger.
+        mode: What an index outside ``[0, size)`` does. ``"clip"`` moves it to the nearer end,
+            ``"wrap"`` takes it modulo the size, and ``"fill"`` gives the scalar ``fill_value``.
 
     Raises:
         IndexError: An index is negative or too large, in mode ``"raise"``.
-        ValueError: The shapes do not match.
 
     Gradient:
-        Each element of ``x`` gets the sum over its reads, accumulated in float32 or wider.
+        The :func:`scatter_add` of the result's gradient, with that function's accuracy.
 
     Example:
-        >>> scores = jnp.array([[0.1, 0.9], [0.7, 0.3]])
-        >>> jt.gather(scores, [[1], [-100]], 1, mode="fill")
-        Array([[0.9],
-               [0. ]], dtype=float32)
+        >>> jt.gather(jnp.array([[1, 2], [3, 4]]), [[1], [0]], 1)
+        Array([[2],
+               [3]], dtype=int32)
     """
     x = as_array(x, "x")
     return poisoned(*_read(_gather, x, indices, as_axis(axis, x.ndim), mode, fill_value))
 
 
 def index_select(
-    x: ArrayLike, indices: Any, axis: Any, *, mode: str = "raise", fill_value: Any = 0
+    x: ArrayLike,
+    indices: Integers,
+    axis: IntLike,
+    *,
+    mode: ReadMode = "raise",
+    fill_value: Operand = 0,
 ) -> jax.Array:
     r"""Pick a whole slice for each index, as an embedding lookup does.
 
     .. math:: y_{i, j, k} = x_{\mathit{indices}_{i, j},\ k} \qquad (\mathit{axis} = 0)
 
-    Args:
-        x: An array.
-        indices: Integers of any rank. Their shape replaces the axis.
-        axis: The axis that they index.
-        mode: For an index outside ``[0, size)``: ``"raise"``, ``"clip"``, ``"wrap"`` or ``"fill"``.
-        fill_value: The scalar that ``"fill"`` gives.
+    The result has ``x``'s dtype, and its shape with that of ``indices`` in place of the axis.
+    ``mode`` and ``fill_value`` are as for :func:`gather`.
 
     Raises:
         IndexError: An index is negative or too large, in mode ``"raise"``.
-        TypeError: The indices are not integers.
 
     Gradient:
-        Each slice of ``x`` gets the sum over its reads, accumulated in float32 or wider.
+        The :func:`index_add` of the result's gradient, with that function's accuracy.
 
     Example:
         >>> jt.index_select(jnp.array([[1, 2], [3, 4]]), [1, 1, 0], 0)
@@ -111,28 +121,26 @@ def index_select(
 
 
 def scatter_add(
-    x: ArrayLike, indices: Any, values: Any, axis: Any, *, mode: str = "raise"
+    x: ArrayLike, indices: Integers, values: Operand, axis: IntLike, *, mode: WriteMode = "raise"
 ) -> jax.Array:
     r"""Add one value at each index along an axis, as ``torch.scatter_add`` does.
 
     .. math:: y_{i, k} = x_{i, k} + \sum_{j \,:\, \mathit{indices}_{i, j} = k}
         \mathit{values}_{i, j} \qquad (\mathit{axis} = 1)
 
-    Duplicates accumulate, in float32 for half precision. The result keeps ``x``'s dtype.
+    The result has ``x``'s shape and dtype. However many values meet in one place, an integer sum is
+    exact and a float32 sum is within 1e-4 of the sum of their magnitudes. Half precision adds up in
+    float32.
 
     Args:
-        x: An array.
         indices: Integers of ``x``'s rank, on no other axis larger.
         values: A scalar, or an array that broadcasts to the indices' shape or contains it.
-        axis: The axis that they index.
-        mode: For an index outside ``[0, size)``: ``"raise"``, ``"clip"``, ``"wrap"`` or ``"drop"``.
+        mode: What an index outside ``[0, size)`` does. ``"clip"`` moves it to the nearer end,
+            ``"wrap"`` takes it modulo the size, and ``"drop"`` skips its value.
 
     Raises:
         IndexError: An index is negative or too large, in mode ``"raise"``.
-        ValueError: The shapes do not match, or ``x``'s dtype cannot hold a value.
-
-    Gradient:
-        Passes through to ``x``; ``values`` gets the :func:`gather` of it.
+        ValueError: ``x``'s dtype cannot hold a value, or an integer sum.
 
     Example:
         >>> jt.scatter_add(jnp.zeros(3), [0, 2, 2], jnp.array([1.0, 2.0, 3.0]), 0)
@@ -142,28 +150,19 @@ def scatter_add(
 
 
 def index_add(
-    x: ArrayLike, indices: Any, values: Any, axis: Any, *, mode: str = "raise"
+    x: ArrayLike, indices: Integers, values: Operand, axis: IntLike, *, mode: WriteMode = "raise"
 ) -> jax.Array:
     r"""Add a whole slice at each index.
 
     .. math:: y_{k, j} = x_{k, j} + \sum_{i \,:\, \mathit{indices}_i = k} \mathit{values}_{i, j}
         \qquad (\mathit{axis} = 0)
 
-    Duplicates accumulate, in float32 for half precision. The result keeps ``x``'s dtype.
+    The result has ``x``'s shape and dtype. Accuracy, ``mode`` and errors are as for
+    :func:`scatter_add`.
 
     Args:
-        x: An array.
         indices: Integers of any rank.
         values: A scalar, or an array that broadcasts to the shape :func:`index_select` would give.
-        axis: The axis that they index.
-        mode: For an index outside ``[0, size)``: ``"raise"``, ``"clip"``, ``"wrap"`` or ``"drop"``.
-
-    Raises:
-        IndexError: An index is negative or too large, in mode ``"raise"``.
-        ValueError: The shapes do not match, or ``x``'s dtype cannot hold a value.
-
-    Gradient:
-        Passes through to ``x``; ``values`` gets the :func:`index_select` of it.
 
     Example:
         >>> jt.index_add(jnp.zeros((2, 2)), [1, 1], jnp.array([1.0, 2.0]), 0)
@@ -174,7 +173,7 @@ def index_add(
 
 
 def _read(
-    reader: Kernel, x: Data, indices: Any, axis: int, mode: str, fill_value: Any
+    reader: Kernel, x: Data, indices: Integers, axis: int, mode: str, fill_value: Operand
 ) -> tuple[jax.Array, Verdict]:
     """The result, and the verdict on the one thing that the mode leaves to check."""
     indices, size = as_integers(indices, "indices"), x.shape[axis]
@@ -183,27 +182,29 @@ def _read(
         result = reader(x, as_positions(indices), None, axis, mode)
         return result, require_below(indices, size, IndexError, _READ_MESSAGES[axis])
     fill, fits = None, None
-    if as_choice(mode, _READ_MODES, "mode") == "fill":
+    if as_choice(mode, READ_MODES, "mode") == "fill":
         fill, fits = storable_scalar(fill_value, x.dtype, "fill_value")
-    return reader(x, _unchecked(indices, size, mode), fill, axis, mode), fits
+    return reader(x, unchecked(indices, size, mode), fill, axis, mode), fits
 
 
-def _write(writer: Kernel, x: Any, indices: Any, values: Any, axis: Any, mode: str) -> jax.Array:
+def _write(
+    writer: Kernel, x: ArrayLike, indices: Integers, values: Operand, axis: IntLike, mode: str
+) -> jax.Array:
     x, indices = as_array(x, "x"), as_integers(indices, "indices")
     shape, dtype = x.shape, x.dtype
     axis, mode = as_axis(axis, len(shape)), as_choice(mode, _WRITE_MODES, "mode")
     addends, fits = movable(values, dtype, "values")
     if dtype in NARROW_FLOATS and not isinstance(values, jax.Array):
         addends = storable(values, working_dtype(dtype), "values")[0]
-    if mode != "raise":
-        result = writer(x, _unchecked(indices, shape[axis], mode), addends, axis, mode)
-        return poisoned_write(result, fits)
-    result = writer(x, as_positions(indices), addends, axis, mode)
-    in_range = require_below(indices, shape[axis], IndexError, _WRITE_MESSAGES[axis])
-    return poisoned_write(result, fits, in_range)
+    wrapped = writer(x, unchecked(indices, shape[axis], mode), addends, axis, mode)
+    in_range = None
+    if mode == "raise":
+        in_range = require_below(indices, shape[axis], IndexError, _WRITE_MESSAGES[axis])
+    exact = require_no_overflow(wrapped)
+    return poisoned_write(wrapped[0], fits, in_range, exact, inherited(x), inherited(values))
 
 
-def _unchecked(indices: Any, size: Size, mode: str) -> Data:
+def unchecked(indices: Any, size: Size, mode: str) -> Data:
     if mode == "wrap" and not isinstance(indices, jax.Array) and not is_symbolic(size) and size:
         # Before narrowing, which would change the remainder.
         wide = indices.astype(np.int64) if indices.itemsize < 8 else indices
@@ -211,7 +212,7 @@ def _unchecked(indices: Any, size: Size, mode: str) -> Data:
     return as_positions(indices)
 
 
-def _resolve(indices: jax.Array, size: Size, mode: str) -> jax.Array:
+def resolved(indices: jax.Array, size: Size, mode: str) -> jax.Array:
     """Bring indices of any width to the index dtype, clipped or wrapped if the mode says so."""
     dtype = index_dtype(size)
     if mode in ("clip", "wrap") and size == 0 and indices.size != 0:
@@ -240,15 +241,15 @@ def _crop(array: jax.Array, shape: Shape) -> jax.Array:
     return array if array.shape == shape else lax.slice(array, (0,) * len(shape), shape)
 
 
-def _take(read: Any, x: jax.Array, indices: jax.Array, fill: Any, axis: int, mode: str) -> Any:
-    size = x.shape[axis]
-    indices = _resolve(indices, size, mode)
-    result = copying(functools.partial(read, axis=axis), x, indices)
+def _take(
+    way: Way, x: jax.Array, indices: jax.Array, fill: jax.Array | None, mode: str
+) -> jax.Array:
+    size = x.shape[way.axis]
+    indices = resolved(indices, size, mode)
+    result = take(way, x, indices)
     if fill is None:
         return result
-    first = 0 if read is read_along else axis
-    axes = range(first, first + indices.ndim)
-    inside = lax.broadcast_in_dim((indices >= 0) & (indices < size), result.shape, axes)
+    inside = way.spread((indices >= 0) & (indices < size), result.shape)
     return jnp.where(inside, result, spread(fill, x.dtype, result.shape))
 
 
@@ -268,31 +269,41 @@ def _select_layout(
 
 
 @kernel("axis", "mode", layout=_gather_layout)
-def _gather(x: jax.Array, indices: jax.Array, fill: Any, axis: int, mode: str) -> jax.Array:
-    return _take(read_along, _crop(x, _corner_for(x, indices, axis)), indices, fill, axis, mode)
+def _gather(
+    x: jax.Array, indices: jax.Array, fill: jax.Array | None, axis: int, mode: str
+) -> jax.Array:
+    return _take(Along(axis), _crop(x, _corner_for(x, indices, axis)), indices, fill, mode)
 
 
 @kernel("axis", "mode", layout=_select_layout)
-def _index_select(x: jax.Array, indices: jax.Array, fill: Any, axis: int, mode: str) -> jax.Array:
-    return _take(read_across, x, indices, fill, axis, mode)
+def _index_select(
+    x: jax.Array, indices: jax.Array, fill: jax.Array | None, axis: int, mode: str
+) -> jax.Array:
+    return _take(Across(axis), x, indices, fill, mode)
 
 
 @kernel("axis", "mode", layout=like_first)
-def _scatter_add(x: jax.Array, indices: jax.Array, values: jax.Array, axis: int, mode: str) -> Any:
+def _scatter_add(
+    x: jax.Array, indices: jax.Array, values: jax.Array, axis: int, mode: str
+) -> Wrapped:
     corner = _corner_for(x, indices, axis)
     if values.ndim == indices.ndim and values.shape != indices.shape:
         sizes = zip(values.shape, indices.shape, strict=True)
         values = _crop(values, tuple(m if n != 1 and at_least(n, m) else n for n, m in sizes))
     require_broadcasts_to(values.shape, indices.shape, "values")
     values = spread(values, working_dtype(x.dtype), indices.shape)
-    indices = _resolve(indices, x.shape[axis], mode)
-    updated = add_along(_crop(x, corner), indices, values, axis)
-    return updated if corner == x.shape else lax.dynamic_update_slice(x, updated, (0,) * x.ndim)
+    indices = resolved(indices, x.shape[axis], mode)
+    updated, fits = add_at(Along(axis), _crop(x, corner), indices, values)
+    if corner != x.shape:
+        updated = lax.dynamic_update_slice(x, updated, (0,) * x.ndim)
+    return updated, fits
 
 
 @kernel("axis", "mode", layout=like_first)
-def _index_add(x: jax.Array, indices: jax.Array, values: jax.Array, axis: int, mode: str) -> Any:
+def _index_add(
+    x: jax.Array, indices: jax.Array, values: jax.Array, axis: int, mode: str
+) -> Wrapped:
     shape = replace_size(x.shape, axis, *indices.shape)
     require_broadcasts_to(values.shape, shape, "values")
     values = spread(values, working_dtype(x.dtype), shape)
-    return add_across(x, _resolve(indices, x.shape[axis], mode), values, axis)
+    return add_at(Across(axis), x, resolved(indices, x.shape[axis], mode), values)

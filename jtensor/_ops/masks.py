@@ -10,28 +10,23 @@ from jtensor._arguments.arrays import as_array, as_mask, as_operand
 from jtensor._arguments.dtypes import promote
 from jtensor._arguments.scalars import arithmetic_dtype, is_scalar
 from jtensor._arguments.shapes import broadcast_shape, require_broadcasts_to
-from jtensor._arguments.types import ArrayLike
+from jtensor._arguments.types import ArrayLike, Data, Operand
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.storing import movable, storable
 from jtensor._kernels import kernel, like_operands
 from jtensor._ops.numerics import spread
 
 
-def where(mask: ArrayLike, x: Any, y: Any) -> jax.Array:
+def where(mask: ArrayLike | bool, x: Operand, y: Operand) -> jax.Array:
     r"""Take ``x`` where the mask is true and ``y`` elsewhere.
 
     .. math:: z_i = \begin{cases} x_i & \mathit{mask}_i \\ y_i & \text{otherwise} \end{cases}
 
-    A scalar takes the dtype of the other operand, so ``where(mask, 0.0, ids)`` keeps integer ids.
-
-    Args:
-        mask: A bool array.
-        x: An array or a number.
-        y: An array or a number. All three broadcast together.
+    The result has the broadcast shape of all three, and the common dtype of ``x`` and ``y``. A
+    scalar takes the dtype of the other operand, so ``where(mask, 0.0, ids)`` keeps integer ids.
 
     Raises:
-        TypeError: ``mask`` is not bool.
-        ValueError: The shapes do not broadcast, or the result's dtype cannot hold a chosen value.
+        ValueError: The result's dtype cannot hold a chosen value.
 
     Gradient:
         Goes to the chosen operand; the other gets 0, even where it holds NaN.
@@ -40,7 +35,10 @@ def where(mask: ArrayLike, x: Any, y: Any) -> jax.Array:
         >>> jt.where(jnp.array([True, False]), 0.0, jnp.array([5, 16777217]))
         Array([       0, 16777217], dtype=int32)
     """
-    mask, x, y = as_mask(mask, "mask"), as_operand(x, "x"), as_operand(y, "y")
+    return _choose(as_mask(mask, "mask"), as_operand(x, "x"), as_operand(y, "y"))
+
+
+def _choose(mask: Data, x: Any, y: Any) -> jax.Array:
     arrays = [operand.dtype for operand in (x, y) if not is_scalar(operand)]
     if len(arrays) == 2 and arrays[0] == arrays[1]:
         return _where(mask, x, y, arrays[0])
@@ -52,20 +50,17 @@ def where(mask: ArrayLike, x: Any, y: Any) -> jax.Array:
     return poisoned_write(_where(mask, x, y, dtype), x_fits, y_fits)
 
 
-def mask_fill(x: ArrayLike, mask: ArrayLike, value: Any) -> jax.Array:
-    r"""Replace the elements where the mask is true, keeping ``x``'s shape and dtype.
+def mask_fill(x: ArrayLike, mask: ArrayLike | bool, value: Operand) -> jax.Array:
+    r"""Replace the elements where the mask is true.
 
     .. math:: y_i = \begin{cases} \mathit{value}_i & \mathit{mask}_i \\ x_i & \text{otherwise}
         \end{cases}
 
-    Args:
-        x: An array.
-        mask: A bool array that broadcasts to ``x``'s shape.
-        value: A scalar, or an array that broadcasts to ``x``'s shape.
+    The result has ``x``'s dtype and the broadcast shape of ``x`` and the bool ``mask``, as in
+    PyTorch. ``value`` is a scalar, or an array that broadcasts to that shape.
 
     Raises:
-        TypeError: ``mask`` is not bool, or a float array would go into integers.
-        ValueError: A shape would enlarge ``x``, or ``x``'s dtype cannot hold a written value.
+        ValueError: ``x``'s dtype cannot hold a written value.
 
     Gradient:
         Replaced elements of ``x`` get 0, even where they hold NaN; ``value`` gets their share.
@@ -75,11 +70,10 @@ def mask_fill(x: ArrayLike, mask: ArrayLike, value: Any) -> jax.Array:
         Array([  1., -inf,   1.], dtype=float32)
     """
     x, mask = as_array(x, "x"), as_mask(mask, "mask")
-    if not getattr(value, "shape", ()):
+    if not (shape := tuple(getattr(value, "shape", ()))):
         value, verdict = storable(value, x.dtype, "value")
         return poisoned(_mask_fill(x, mask, value), verdict)
-    require_broadcasts_to(mask.shape, x.shape, "mask")
-    require_broadcasts_to(tuple(value.shape), x.shape, "value")
+    require_broadcasts_to(shape, broadcast_shape(x=x.shape, mask=mask.shape), "value")
     value, verdict = movable(value, x.dtype, "value", mask)
     return poisoned_write(_mask_fill(x, mask, value), verdict)
 
@@ -102,5 +96,5 @@ def _where(mask: jax.Array, x: jax.Array, y: jax.Array, dtype: np.dtype) -> jax.
 
 @kernel()
 def _mask_fill(x: jax.Array, mask: jax.Array, value: jax.Array) -> jax.Array:
-    require_broadcasts_to(mask.shape, x.shape, "mask")
+    broadcast_shape(x=x.shape, mask=mask.shape)
     return _where(mask, value, x, x.dtype)

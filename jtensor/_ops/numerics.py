@@ -10,9 +10,10 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.casts import convert
-from jtensor._arguments.dtypes import FLOAT32, NARROW_FLOATS
+from jtensor._arguments.dtypes import FLOAT, FLOAT32, KIND, NARROW_FLOATS
 from jtensor._arguments.shapes import broadcast_shape, require_allocatable
 from jtensor._arguments.types import Shape
+from jtensor._cpu.choosing import on_cpu
 
 
 def broadcast_together(dtype: np.dtype, **operands: jax.Array) -> list[jax.Array]:
@@ -52,9 +53,33 @@ def masked(values: jax.Array, mask: jax.Array | None, fill: Any = 0) -> jax.Arra
     return values if mask is None else jnp.where(mask, values, np.array(fill, values.dtype))
 
 
+def distance(low: jax.Array, high: jax.Array, dtype: np.dtype) -> jax.Array:
+    """``high - low`` for integers in that order, which is exact as an unsigned one, as a float."""
+    return (high - low).astype(f"uint{8 * low.dtype.itemsize}").astype(dtype)
+
+
+def multiply(x: jax.Array, y: jax.Array) -> jax.Array:
+    return opaquely_negated(x) * opaquely_negated(y) if KIND[x.dtype] >= FLOAT else x * y
+
+
+def opaquely_negated(x: jax.Array) -> jax.Array:
+    """``-x``, in a form that XLA cannot see through.
+
+    It turns a product with converted bools into a select, which hides NaN.
+    """
+    return -0.0 - x
+
+
 @jax.custom_jvp
 def true_divide(x: jax.Array, y: jax.Array) -> jax.Array:
-    """Divide arrays of one shape and dtype, correctly rounded."""
+    """Divide arrays of one shape and dtype, correctly rounded on CPU.
+
+    XLA's own division is approximate on accelerators, so there is nothing to preserve there.
+    """
+    return on_cpu(True, _divide_as_written, lax.div, x, y)
+
+
+def _divide_as_written(x: jax.Array, y: jax.Array) -> jax.Array:
     # XLA would multiply by a broadcast divisor's reciprocal, and merge (a / b) / c. Swapping the
     # operands where x is NaN changes no result, and hides both patterns. The selects outlast a
     # constant x through a second test that never holds, and x / x through the minus sign.

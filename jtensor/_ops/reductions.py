@@ -1,5 +1,6 @@
 """Sums and moments, and the frame that all reductions share."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -10,10 +11,13 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.arrays import as_array, as_mask
-from jtensor._arguments.casts import convert
+from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import (
     COMPLEX,
+    FLOAT,
     FLOAT32,
+    INTEGER,
+    INTEGER_RANGE,
     KIND,
     inexact_dtype,
     sum_dtype,
@@ -21,97 +25,90 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.options import as_flag
 from jtensor._arguments.shapes import MAX_RANK, as_axes, as_axis, index_dtype
-from jtensor._arguments.types import ArrayLike, Data
+from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike, Operand, Size
+from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned
-from jtensor._checking.require import require
+from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
+from jtensor._cpu.branching import can_branch, rarely
+from jtensor._cpu.choosing import on_cpu
+from jtensor._cpu.reducing import has_long_rows, sums_together
 from jtensor._kernels import Kernel, Spec, kernel, like_operands
 from jtensor._ops.masks import full_size
-from jtensor._ops.numerics import masked, true_divide
+from jtensor._ops.moments import Axes, average, selected, variance
+from jtensor._ops.numerics import distance, masked
+from jtensor._ops.overflow import Wrapped, require_no_overflow
+from jtensor._ops.wide_integers import Wide, exact_mean, exact_sum, exact_total, sum_always_fits
 
-Axes = tuple[int, ...]
+Mask = ArrayLike | bool
 _ALL_AXES = [tuple(range(rank)) for rank in range(MAX_RANK + 1)]
 
 
 def sum(
-    x: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
+    x: ArrayLike, axis: IntsLike | None = None, *, keepdims: bool = False, where: Mask | None = None
 ) -> jax.Array:
-    r"""Add up elements. Half precision accumulates in float32, and small integers widen.
+    r"""Add up elements.
 
     .. math:: y = \sum_i m_i \, x_i
 
+    The result has ``x``'s shape without the reduced axes. Floats keep their dtype, and half
+    precision adds up in float32. Bools and integers widen to 32 bits, or to 64 with x64 on.
+
     Args:
-        x: An array.
-        axis: An axis, a tuple of axes, or None for all.
-        keepdims: Whether reduced axes stay, with size 1.
-        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
+        axis: An axis, several, or None for all.
+        keepdims: Whether the reduced axes stay, with size 1.
+        where: A bool mask :math:`m` that broadcasts to ``x``'s shape. What it leaves out reaches
+            no result and gets gradient 0, even if it is NaN.
 
     Raises:
-        ValueError: An axis is out of range or repeated, or ``where`` does not broadcast.
-        TypeError: ``where`` is not bool.
-
-    Gradient:
-        1 for selected elements; masked ones get 0, even where they hold NaN.
+        ValueError: An integer result does not fit. Partial sums need not.
 
     Example:
         >>> jt.sum(jnp.array([1.0, 2.0, jnp.nan]), where=jnp.array([True, True, False]))
         Array(3., dtype=float32)
     """
-    return _sum(*reduction_arguments(x, axis, keepdims, where))
+    arguments = reduction_arguments(x, axis, keepdims, where)
+    if KIND[arguments[0].dtype] >= FLOAT:
+        return _float_sum(*arguments)
+    wrapped = _integer_sum(*arguments)
+    return poisoned(wrapped[0], require_no_overflow(wrapped), _inherited_by(*arguments))
 
 
 def mean(
-    x: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
+    x: ArrayLike, axis: IntsLike | None = None, *, keepdims: bool = False, where: Mask | None = None
 ) -> jax.Array:
     r"""Average elements. With nothing selected the result is 0.
 
     .. math:: y = \frac{\sum_i m_i \, x_i}{\max(\sum_i m_i,\ 1)}
 
-    Args:
-        x: An array. Integers give floats.
-        axis: An axis, a tuple of axes, or None for all.
-        keepdims: Whether reduced axes stay, with size 1.
-        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
-
-    Raises:
-        ValueError: An axis is out of range or repeated, or ``where`` does not broadcast.
-        TypeError: ``where`` is not bool.
-
-    Gradient:
-        One over the count for selected elements; masked ones get 0, even where they hold NaN.
+    The arguments and the result's shape are as for :func:`sum`. Floats keep their dtype. Integers
+    are added exactly, and give float32, or float64 if they have 64 bits.
 
     Example:
         >>> jt.mean(jnp.array([[1, 3], [5, 7]]), 1, where=jnp.array([[True], [False]]))
         Array([2., 0.], dtype=float32)
     """
-    return _mean(*reduction_arguments(x, axis, keepdims, where))
+    arguments = reduction_arguments(x, axis, keepdims, where)
+    return poisoned(_mean(*arguments), _inherited_by(*arguments))
 
 
 def var(
     x: ArrayLike,
-    axis: Any = None,
+    axis: IntsLike | None = None,
     *,
     keepdims: bool = False,
-    where: ArrayLike | None = None,
-    correction: Any = 0,
+    where: Mask | None = None,
+    correction: Operand = 0,
 ) -> jax.Array:
     r"""Take the variance: 0 with nothing selected, NaN where ``0 < count <= correction``.
 
     .. math:: y = \frac{\sum_i m_i \, |x_i - \bar{x}|^2}{\sum_i m_i - \mathit{correction}}
 
+    The result's shape and dtype are as for :func:`mean`, but complex numbers give reals. It stays
+    accurate for data far from zero, such as timestamps.
+
     Args:
-        x: An array. Integers give floats.
-        axis: An axis, a tuple of axes, or None for all.
-        keepdims: Whether reduced axes stay, with size 1.
-        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
-        correction: Subtracted from the count; 1 gives the unbiased estimate.
-
-    Raises:
-        ValueError: An axis is out of range or repeated, or ``correction`` is negative.
-        TypeError: ``where`` is not bool.
-
-    Gradient:
-        Reaches selected elements; masked ones get 0, even where they hold NaN.
+        correction: A scalar, 0 or more; 1 gives the unbiased estimate.
 
     Example:
         >>> jt.var(jnp.array([1.0, 3.0]), correction=1)
@@ -119,37 +116,36 @@ def var(
     """
     arguments = reduction_arguments(x, axis, keepdims, where)
     amount, fits = storable_scalar(correction, FLOAT32, "correction")
-    if type(correction) in (int, float) and correction >= 0:
-        return _var(*arguments, amount)
-    valid = require(_is_count, [amount], ValueError, "correction must be 0 or more, got {0}")
-    return poisoned(_var(*arguments, amount), fits, valid)
+    valid = None
+    if not (isinstance(correction, int | float) and correction >= 0):
+        valid = require(_is_count, [amount], ValueError, "correction must be 0 or more, got {0}")
+    return poisoned(_var(*arguments, amount), fits, valid, _inherited_by(*arguments))
 
 
-def cumsum(x: ArrayLike, axis: Any) -> jax.Array:
-    r"""Take running sums. Half precision accumulates in float32, and small integers widen.
+def cumsum(x: ArrayLike, axis: IntLike) -> jax.Array:
+    r"""Take running sums along an axis.
 
     .. math:: y_i = \sum_{j \le i} x_j
 
-    Args:
-        x: An array.
-        axis: The axis to sum along.
+    The result has ``x``'s shape, and the dtype that :func:`sum` gives.
 
     Raises:
-        ValueError: The axis is out of range.
-
-    Gradient:
-        The running sum of the result's gradient, taken from the end.
+        ValueError: An element of an integer result does not fit.
 
     Example:
         >>> jt.cumsum(jnp.array([1, 2, 3]), 0)
         Array([1, 3, 6], dtype=int32)
     """
     x = as_array(x, "x")
-    return _cumsum(x, as_axis(axis, x.ndim))
+    axis = as_axis(axis, x.ndim)
+    wrapped = _cumsum(x, axis)
+    if (earlier := inherited(x)) is not None:
+        earlier = _all_so_far(x, earlier, axis)
+    return poisoned(wrapped[0], require_no_overflow(wrapped), earlier)
 
 
 def reduction_arguments(
-    x: ArrayLike, axis: Any, keepdims: bool, where: ArrayLike | None
+    x: ArrayLike, axis: IntsLike | None, keepdims: bool, where: Mask | None
 ) -> tuple[Data, Data | None, Axes, bool]:
     x = as_array(x, "x")
     if type(axis) is int:
@@ -178,60 +174,116 @@ def reduction_kernel(reduce: Callable[..., Any]) -> Kernel:
     return kernel("axes", "keepdims", layout=_reduced_layout)(body)
 
 
-def _is_count(correction: Any) -> Any:
-    return correction >= 0
-
-
-def _count(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
-    """How many elements each result stands for, in the real counterpart of ``x``'s dtype."""
-    dtype = jnp.finfo(x.dtype).dtype
-    size = math.prod(x.shape[axis] for axis in axes)
-    if mask is None:
-        return jnp.asarray(size, dtype)
-    return mask.sum(axes, keepdims=True, dtype=index_dtype(size)).astype(dtype)
-
-
-def average(total: jax.Array, count: jax.Array) -> jax.Array:
-    """Divide by a count, and leave the 0 of an empty sum as it is."""
-    count = jnp.maximum(count, 1).astype(total.dtype)
-    return true_divide(total, jnp.broadcast_to(count, total.shape))
-
-
-def _mean_of(x: jax.Array, mask: jax.Array | None, axes: Axes, count: jax.Array) -> jax.Array:
-    if mask is not None:
-        # Zeros made from the count order the two passes, so that they share one temporary.
-        x = jnp.where(mask, x, (0 * count).astype(x.dtype))
-    return average(x.sum(axes, keepdims=True), count)
+def _inherited_by(x: Data, mask: Data | None, axes: Axes, keepdims: bool) -> Verdict:
+    verdict = inherited(x)
+    return None if verdict is None else _all_selected(x, mask, axes, keepdims, verdict)
 
 
 @reduction_kernel
-def _sum(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
-    dtype = sum_dtype(x.dtype)
-    return convert(masked(convert(x, working_dtype(dtype)), mask).sum(axes, keepdims=True), dtype)
+def _all_selected(x: jax.Array, mask: jax.Array | None, axes: Axes, passed: jax.Array) -> jax.Array:
+    return masked(jnp.broadcast_to(passed, x.shape), mask, True).all(axes, keepdims=True)
+
+
+@kernel("axis")
+def _all_so_far(x: jax.Array, passed: jax.Array, axis: int) -> jax.Array:
+    return lax.cummin(jnp.broadcast_to(passed, x.shape).astype(np.int8), axis) == 1
+
+
+def _is_count(correction: Data) -> Data:
+    return correction >= 0
+
+
+def _size(x: jax.Array, axes: Axes) -> Size:
+    return math.prod(x.shape[axis] for axis in axes)
+
+
+def _count(x: jax.Array, mask: jax.Array | None, axes: Axes, dtype: np.dtype) -> jax.Array:
+    """How many elements each result stands for."""
+    if mask is None:
+        return jnp.asarray(_size(x, axes), dtype)
+    return mask.sum(axes, keepdims=True, dtype=index_dtype(_size(x, axes))).astype(dtype)
+
+
+def _real_working_dtype(dtype: np.dtype) -> np.dtype:
+    return np.dtype(jnp.finfo(working_dtype(dtype)).dtype)
+
+
+def _integer_sums(axes: Axes, arrays: list[jax.Array]) -> list[jax.Array]:
+    return on_cpu(
+        len(arrays) > 1 and has_long_rows(arrays[0], axes),
+        lambda arrays: sums_together(arrays, axes),
+        lambda arrays: [each.sum(axes, each.dtype, keepdims=True) for each in arrays],
+        arrays,
+    )
+
+
+@reduction_kernel
+def _float_sum(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
+    return convert(masked(widened(x), mask).sum(axes, keepdims=True), x.dtype)
+
+
+@reduction_kernel
+def _integer_sum(x: jax.Array, mask: jax.Array | None, axes: Axes) -> Wrapped:
+    return exact_sum(functools.partial(_integer_sums, axes), masked(x, mask), _size(x, axes))
 
 
 @reduction_kernel
 def _mean(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
-    dtype = inexact_dtype(x.dtype)
-    x = convert(x, working_dtype(dtype))
-    return convert(_mean_of(x, mask, axes, _count(x, mask, axes)), dtype)
+    if KIND[x.dtype] <= INTEGER:
+        size = _size(x, axes)
+        total = exact_total(functools.partial(_integer_sums, axes), masked(x, mask), size)
+        return exact_mean(total, _count(x, mask, axes, index_dtype(size)), x.dtype)
+    count = jnp.maximum(_count(x, mask, axes, _real_working_dtype(x.dtype)), 1)
+    add_up = functools.partial(jnp.sum, axis=axes, keepdims=True)
+    return convert(average(add_up, selected(x, mask, count), count), x.dtype)
 
 
 @reduction_kernel
 def _var(x: jax.Array, mask: jax.Array | None, axes: Axes, correction: jax.Array) -> jax.Array:
-    dtype = inexact_dtype(x.dtype)
-    x = convert(x, working_dtype(dtype))
-    count = _count(x, mask, axes)
-    deviation = masked(x - _mean_of(x, mask, axes, count), mask)
-    squares = (deviation * deviation.conj()).real if KIND[dtype] == COMPLEX else deviation**2
-    total = squares.sum(axes, keepdims=True)
-    freedom = jnp.broadcast_to(count - convert(correction, count.dtype), total.shape)
-    variance = true_divide(total, jnp.where(freedom > 0, freedom, 1))
-    undefined = (freedom <= 0) & (count > 0)
-    return convert(jnp.where(undefined, np.nan, variance), np.dtype(jnp.finfo(dtype).dtype))
+    dtype = np.dtype(jnp.finfo(inexact_dtype(x.dtype)).dtype)
+    count = _count(x, mask, axes, working_dtype(dtype))
+    freedom = count - convert(correction, count.dtype)
+    counts = jnp.maximum(count, 1), jnp.where(freedom > 0, freedom, 1)
+    parts = (variance(part, mask, axes, *counts) for part in _float_parts(x, mask, axes, dtype))
+    result = functools.reduce(jnp.add, parts)
+    # A constant NaN would stop valid calls under jax.debug_nans.
+    undefined = jnp.broadcast_to((freedom <= 0) & (count > 0), result.shape)
+    return convert(jnp.where(undefined, jnp.sqrt(-undefined.astype(result.dtype)), result), dtype)
+
+
+def _float_parts(
+    x: jax.Array, mask: jax.Array | None, axes: Axes, dtype: np.dtype
+) -> list[jax.Array]:
+    """Real floats whose variances add up to that of ``x``."""
+    if KIND[x.dtype] == COMPLEX:
+        return [x.real, x.imag]
+    if KIND[x.dtype] == FLOAT or x.dtype.itemsize < 4:
+        return [convert(x, dtype)]
+    # Rounding is harmless once the smallest element has been taken away.
+    largest = x.dtype.type(INTEGER_RANGE[x.dtype][1])
+    smallest = masked(x, mask, largest).min(axes, keepdims=True, initial=largest)
+    return [distance(smallest, x, dtype)]
 
 
 @kernel("axis")
-def _cumsum(x: jax.Array, axis: int) -> jax.Array:
+def _cumsum(x: jax.Array, axis: int) -> Wrapped:
     dtype = sum_dtype(x.dtype)
-    return convert(lax.cumsum(convert(x, working_dtype(dtype)), axis), dtype)
+    addends = convert(x, working_dtype(dtype))
+    sums = lax.cumsum(addends, axis)
+    if KIND[dtype] >= FLOAT or sum_always_fits(x.dtype, x.shape[axis]):
+        return convert(sums, dtype), None
+
+    def wraps(sums: jax.Array, addends: jax.Array) -> jax.Array:
+        """1 where a step passed the top of the range, and -1 where it passed the bottom."""
+        error = Wide.of(sums - addends).plus(Wide.of(addends)).minus(Wide.of(sums))
+        return error.high.astype(np.int32)
+
+    def balanced(*operands: jax.Array) -> jax.Array:
+        return lax.cumsum(wraps(*operands), axis) == 0
+
+    def if_any_wraps(*operands: jax.Array) -> jax.Array:
+        return rarely(
+            wraps(*operands) != 0, balanced, lambda *_: jnp.ones(x.shape, bool), *operands
+        )
+
+    return sums, on_cpu(can_branch(x), if_any_wraps, balanced, sums, addends)

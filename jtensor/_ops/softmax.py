@@ -1,4 +1,7 @@
-"""Softmax and its logarithms, safe for rows with nothing selected."""
+"""Softmax and its logarithms, safe for rows with nothing selected.
+
+Empty rows are handled with arithmetic and not with selects, which would split XLA's CPU kernels.
+"""
 
 import functools
 from typing import Any
@@ -8,33 +11,32 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.casts import convert
-from jtensor._arguments.dtypes import inexact_dtype, require_real, working_dtype
-from jtensor._arguments.types import ArrayLike
+from jtensor._arguments.casts import convert, widened
+from jtensor._arguments.dtypes import (
+    INTEGER,
+    INTEGER_RANGE,
+    KIND,
+    inexact_dtype,
+    require_real,
+)
+from jtensor._arguments.types import ArrayLike, IntsLike
 from jtensor._kernels import kernel
+from jtensor._ops.extremes import comparable
 from jtensor._ops.masks import full_size
-from jtensor._ops.numerics import masked
-from jtensor._ops.reductions import Axes, reduction_arguments, reduction_kernel
+from jtensor._ops.numerics import distance, masked
+from jtensor._ops.reductions import Axes, Mask, reduction_arguments, reduction_kernel
+
+# Nothing beside a sum of weights, which is at least 1 unless the row is empty.
+_TINY = 2.0**-100
 
 
-def softmax(x: ArrayLike, axis: Any = -1, *, where: ArrayLike | None = None) -> jax.Array:
-    r"""Turn scores into probabilities.
+def softmax(x: ArrayLike, axis: IntsLike | None = -1, *, where: Mask | None = None) -> jax.Array:
+    r"""Turn real scores into probabilities along an axis, or several.
 
     .. math:: y_i = \frac{m_i \, e^{x_i}}{\sum_j m_j \, e^{x_j}}
 
-    A row with nothing selected, or with only ``-inf``, gives zeros.
-
-    Args:
-        x: A real array.
-        axis: The axis, or axes, to normalise over.
-        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
-
-    Raises:
-        ValueError: The axis is out of range, or ``where`` does not broadcast.
-        TypeError: ``where`` is not bool, or ``x`` is complex.
-
-    Gradient:
-        :math:`y_i (g_i - \sum_j y_j g_j)`; masked elements get 0, even where they hold NaN.
+    The result has ``x``'s shape and float dtype; integers give floats. ``where`` is a mask
+    :math:`m`, as for :func:`sum`. A row with nothing selected, or with only ``-inf``, gives zeros.
 
     Example:
         >>> jt.softmax(jnp.zeros((2, 2)), where=jnp.array([[True, True], [False, False]]))
@@ -44,24 +46,15 @@ def softmax(x: ArrayLike, axis: Any = -1, *, where: ArrayLike | None = None) -> 
     return _softmax(*reduction_arguments(x, axis, False, where)[:3])
 
 
-def log_softmax(x: ArrayLike, axis: Any = -1, *, where: ArrayLike | None = None) -> jax.Array:
-    r"""Turn scores into log-probabilities.
+def log_softmax(
+    x: ArrayLike, axis: IntsLike | None = -1, *, where: Mask | None = None
+) -> jax.Array:
+    r"""Turn real scores into log-probabilities along an axis, or several.
 
     .. math:: y_i = x_i - \ln \sum_j m_j \, e^{x_j}
 
-    Masked elements, and rows with only ``-inf``, give ``-inf``.
-
-    Args:
-        x: A real array.
-        axis: The axis, or axes, to normalise over.
-        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
-
-    Raises:
-        ValueError: The axis is out of range, or ``where`` does not broadcast.
-        TypeError: ``where`` is not bool, or ``x`` is complex.
-
-    Gradient:
-        :math:`g_i - e^{y_i} \sum_j g_j` over the selected elements; masked ones get 0.
+    The result's shape and dtype are as for :func:`softmax`. Masked elements, and rows with only
+    ``-inf``, give ``-inf``.
 
     Example:
         >>> jt.log_softmax(jnp.array([3.0, 4.0]), where=jnp.array([True, False]))
@@ -71,26 +64,14 @@ def log_softmax(x: ArrayLike, axis: Any = -1, *, where: ArrayLike | None = None)
 
 
 def logsumexp(
-    x: ArrayLike, axis: Any = None, *, keepdims: bool = False, where: ArrayLike | None = None
+    x: ArrayLike, axis: IntsLike | None = None, *, keepdims: bool = False, where: Mask | None = None
 ) -> jax.Array:
     r"""Take the logarithm of a sum of exponentials, without overflow.
 
     .. math:: y = \ln \sum_i m_i \, e^{x_i}
 
-    With nothing selected the result is ``-inf``.
-
-    Args:
-        x: A real array.
-        axis: An axis, a tuple of axes, or None for all.
-        keepdims: Whether reduced axes stay, with size 1.
-        where: A bool mask :math:`m` that broadcasts to ``x``'s shape.
-
-    Raises:
-        ValueError: An axis is out of range or repeated, or ``where`` does not broadcast.
-        TypeError: ``where`` is not bool, or ``x`` is complex.
-
-    Gradient:
-        The softmax of ``x``; masked elements get 0, even where they hold NaN.
+    The arguments and the result's shape and dtype are as for :func:`mean`, but ``x`` is real. With
+    nothing selected the result is ``-inf``.
 
     Example:
         >>> jt.logsumexp(jnp.array([1000.0, -jnp.inf]))
@@ -99,55 +80,65 @@ def logsumexp(
     return _logsumexp(*reduction_arguments(x, axis, keepdims, where))
 
 
-def _scores(x: jax.Array) -> jax.Array:
+def _below_peak(
+    x: jax.Array, mask: jax.Array | None, axes: Axes, finite: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """The scores less their peak, and that peak, which is a constant to gradients."""
     require_real(x.dtype, "x")
-    return convert(x, working_dtype(inexact_dtype(x.dtype)))
+    dtype = inexact_dtype(x.dtype)
+    if KIND[x.dtype] == INTEGER:
+        lowest = INTEGER_RANGE[x.dtype][0]
+        peak = masked(x, mask, lowest).max(axes, keepdims=True, initial=lowest)
+        return masked(-distance(x, peak, dtype), mask, -np.inf), peak.astype(dtype)
+    scores = masked(comparable(convert(x, dtype)), mask, -np.inf)
+    largest = float(jnp.finfo(scores.dtype).max)
+    # It may overlook NaN, which exp passes on anyway.
+    peak = jnp.max(lax.stop_gradient(scores), axes, keepdims=True, initial=-largest)
+    peak = widened(jnp.minimum(peak, largest) if finite else peak)
+    return widened(scores) - peak, peak
 
 
-def _peak(scores: jax.Array, axes: Axes) -> jax.Array:
-    """What to subtract before ``exp``. It may overlook NaN, which ``exp`` passes on anyway."""
-    peak = jnp.max(lax.stop_gradient(scores), axes, keepdims=True, initial=-np.inf)
-    return jnp.where(peak == -np.inf, 0, peak)
-
-
-def _nonzero(total: jax.Array) -> jax.Array:
-    return jnp.where(total == 0, 1, total)
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
-def _probabilities(scores: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
-    scores = masked(scores, mask, -np.inf)
-    weights = jnp.exp(scores - _peak(scores, axes))
-    return masked(weights / _nonzero(weights.sum(axes, keepdims=True)), mask)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _probabilities(scores: jax.Array, axes: Axes) -> jax.Array:
+    weights = jnp.exp(scores)
+    return weights * (1 / (weights.sum(axes, keepdims=True) + _TINY))
 
 
 @_probabilities.defjvp
 def _probabilities_jvp(axes: Axes, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    scores, mask = primals
-    result = _probabilities(scores, mask, axes)
-    tangent = masked(tangents[0], mask)
-    return result, masked(result * (tangent - (result * tangent).sum(axes, keepdims=True)), mask)
+    result, tangent = _probabilities(primals[0], axes), tangents[0]
+    return result, result * (tangent - (result * tangent).sum(axes, keepdims=True))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def _log_total(scores: jax.Array, axes: Axes, floor: float) -> jax.Array:
+    return jnp.log(jnp.exp(scores).sum(axes, keepdims=True) + floor)
+
+
+@_log_total.defjvp
+def _log_total_jvp(
+    axes: Axes, floor: float, primals: Any, tangents: Any
+) -> tuple[jax.Array, jax.Array]:
+    slope = (_probabilities(primals[0], axes) * tangents[0]).sum(axes, keepdims=True)
+    return _log_total(primals[0], axes, floor), slope
 
 
 @kernel("axes")
 def _softmax(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
-    return convert(_probabilities(_scores(x), full_size(mask, x), axes), inexact_dtype(x.dtype))
+    mask = full_size(mask, x)
+    result = _probabilities(_below_peak(x, mask, axes)[0], axes)
+    return convert(masked(result, mask), inexact_dtype(x.dtype))
 
 
 @kernel("axes")
 def _log_softmax(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
     mask = full_size(mask, x)
-    scores = masked(_scores(x), mask, -np.inf)
-    shifted = scores - _peak(scores, axes)
-    result = shifted - jnp.log(_nonzero(jnp.exp(shifted).sum(axes, keepdims=True)))
+    scores = _below_peak(x, mask, axes)[0]
+    result = scores - _log_total(scores, axes, _TINY)
     return convert(masked(result, mask, -np.inf), inexact_dtype(x.dtype))
 
 
 @reduction_kernel
 def _logsumexp(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
-    scores = masked(_scores(x), mask, -np.inf)
-    peak = _peak(scores, axes)
-    peak = jnp.where(peak == np.inf, 0, peak)
-    total = jnp.exp(scores - peak).sum(axes, keepdims=True)
-    result = jnp.where(total == 0, -np.inf, jnp.log(_nonzero(total)) + peak)
-    return convert(result, inexact_dtype(x.dtype))
+    scores, peak = _below_peak(x, mask, axes, finite=True)
+    return convert(_log_total(scores, axes, 0.0) + peak, inexact_dtype(x.dtype))

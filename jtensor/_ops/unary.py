@@ -1,7 +1,6 @@
 """Elementwise functions of one operand."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,8 @@ from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import (
     BOOL,
     FLOAT,
+    INTEGER,
+    INTEGER_RANGE,
     KIND,
     default_dtype,
     inexact_dtype,
@@ -20,46 +21,39 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.scalars import NUMBER_TYPES
-from jtensor._arguments.types import Data
+from jtensor._arguments.types import Data, Operand
+from jtensor._checking.lineage import inherited
+from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
 from jtensor._ops.numerics import placed_like
+from jtensor._ops.overflow import Wrapped, require_no_overflow, with_estimate
 
 
-def neg(x: Any) -> jax.Array:
+def neg(x: Operand) -> jax.Array:
     r"""Negate elementwise.
 
     .. math:: y_i = -x_i
 
-    Args:
-        x: An array or a number.
+    The result has ``x``'s shape and dtype. Bools are refused.
 
     Raises:
-        TypeError: ``x`` is neither, or is bool.
-
-    Gradient:
-        -1.
+        ValueError: An integer result does not fit: that of the most negative value, or of any
+            unsigned one but 0.
 
     Example:
         >>> jt.neg(jnp.array([1, -2]))
         Array([-1,  2], dtype=int32)
     """
-    return _neg(_operand(x, BOOL))
+    return _exactly(_neg, _operand(x, BOOL), "-({0})")
 
 
-def recip(x: Any) -> jax.Array:
-    r"""Take reciprocals. Integers give floats.
+def recip(x: Operand) -> jax.Array:
+    r"""Take reciprocals.
 
     .. math:: y_i = 1 / x_i
 
-    Args:
-        x: An array or a number.
-
-    Raises:
-        TypeError: ``x`` is neither.
-
-    Gradient:
-        :math:`-1 / x^2`.
+    The result has ``x``'s shape and float dtype. Integers give floats.
 
     Example:
         >>> jt.recip(jnp.array([2, 4]))
@@ -68,16 +62,15 @@ def recip(x: Any) -> jax.Array:
     return _recip(_operand(x))
 
 
-def abs(x: Any) -> jax.Array:
+def abs(x: Operand) -> jax.Array:
     r"""Take absolute values. Complex numbers give their real magnitudes.
 
     .. math:: y_i = |x_i|
 
-    Args:
-        x: An array or a number.
+    The result has ``x``'s shape, and its dtype or the real counterpart.
 
     Raises:
-        TypeError: ``x`` is neither.
+        ValueError: ``x`` holds the most negative integer, whose magnitude does not fit.
 
     Gradient:
         The sign of ``x``, and 0 at 0.
@@ -86,22 +79,15 @@ def abs(x: Any) -> jax.Array:
         >>> jt.abs(jnp.array([-1.5, 2.0]))
         Array([1.5, 2. ], dtype=float32)
     """
-    return _abs(_operand(x, BOOL))
+    return _exactly(_abs, _operand(x, BOOL), "abs({0})")
 
 
-def exp(x: Any) -> jax.Array:
+def exp(x: Operand) -> jax.Array:
     r"""Take exponentials.
 
     .. math:: y_i = e^{x_i}
 
-    Args:
-        x: An array or a number.
-
-    Raises:
-        TypeError: ``x`` is neither.
-
-    Gradient:
-        :math:`e^x`.
+    The result has ``x``'s shape and float dtype. Integers give floats.
 
     Example:
         >>> jt.exp(jnp.array([0.0, -jnp.inf]))
@@ -110,19 +96,12 @@ def exp(x: Any) -> jax.Array:
     return _exp(_operand(x))
 
 
-def log(x: Any) -> jax.Array:
+def log(x: Operand) -> jax.Array:
     r"""Take natural logarithms.
 
     .. math:: y_i = \ln x_i
 
-    Args:
-        x: An array or a number.
-
-    Raises:
-        TypeError: ``x`` is neither.
-
-    Gradient:
-        :math:`1 / x`.
+    The result has ``x``'s shape and float dtype. Integers give floats.
 
     Example:
         >>> jt.log(jnp.array([1.0, 0.0]))
@@ -131,19 +110,12 @@ def log(x: Any) -> jax.Array:
     return _log(_operand(x))
 
 
-def log1p(x: Any) -> jax.Array:
+def log1p(x: Operand) -> jax.Array:
     r"""Take the logarithm of one plus each element, accurately for small ones.
 
     .. math:: y_i = \ln(1 + x_i)
 
-    Args:
-        x: An array or a number.
-
-    Raises:
-        TypeError: ``x`` is neither.
-
-    Gradient:
-        :math:`1 / (1 + x)`.
+    The result has ``x``'s shape and float dtype. Integers give floats.
 
     Example:
         >>> jt.log1p(jnp.array([1e-10]))
@@ -152,19 +124,12 @@ def log1p(x: Any) -> jax.Array:
     return _log1p(_operand(x))
 
 
-def sqrt(x: Any) -> jax.Array:
+def sqrt(x: Operand) -> jax.Array:
     r"""Take square roots.
 
     .. math:: y_i = \sqrt{x_i}
 
-    Args:
-        x: An array or a number.
-
-    Raises:
-        TypeError: ``x`` is neither.
-
-    Gradient:
-        :math:`1 / (2 \sqrt{x})`.
+    The result has ``x``'s shape and float dtype. Integers give floats.
 
     Example:
         >>> jt.sqrt(jnp.array([4, 9]))
@@ -173,19 +138,12 @@ def sqrt(x: Any) -> jax.Array:
     return _sqrt(_operand(x))
 
 
-def rsqrt(x: Any) -> jax.Array:
+def rsqrt(x: Operand) -> jax.Array:
     r"""Take the reciprocals of square roots.
 
     .. math:: y_i = 1 / \sqrt{x_i}
 
-    Args:
-        x: An array or a number.
-
-    Raises:
-        TypeError: ``x`` is neither.
-
-    Gradient:
-        :math:`-x^{-3/2} / 2`.
+    The result has ``x``'s shape and float dtype. Integers give floats.
 
     Example:
         >>> jt.rsqrt(jnp.array([4.0, 16.0]))
@@ -194,19 +152,12 @@ def rsqrt(x: Any) -> jax.Array:
     return _rsqrt(_operand(x))
 
 
-def sin(x: Any) -> jax.Array:
+def sin(x: Operand) -> jax.Array:
     r"""Take sines of angles in radians.
 
     .. math:: y_i = \sin x_i
 
-    Args:
-        x: An array or a number.
-
-    Raises:
-        TypeError: ``x`` is neither.
-
-    Gradient:
-        :math:`\cos x`.
+    The result has ``x``'s shape and float dtype. Integers give floats.
 
     Example:
         >>> jt.sin(jnp.array([0, jnp.pi / 2]))
@@ -215,19 +166,12 @@ def sin(x: Any) -> jax.Array:
     return _sin(_operand(x))
 
 
-def cos(x: Any) -> jax.Array:
+def cos(x: Operand) -> jax.Array:
     r"""Take cosines of angles in radians.
 
     .. math:: y_i = \cos x_i
 
-    Args:
-        x: An array or a number.
-
-    Raises:
-        TypeError: ``x`` is neither.
-
-    Gradient:
-        :math:`-\sin x`.
+    The result has ``x``'s shape and float dtype. Integers give floats.
 
     Example:
         >>> jt.cos(jnp.array([0, jnp.pi]))
@@ -236,19 +180,12 @@ def cos(x: Any) -> jax.Array:
     return _cos(_operand(x))
 
 
-def tanh(x: Any) -> jax.Array:
+def tanh(x: Operand) -> jax.Array:
     r"""Take hyperbolic tangents.
 
     .. math:: y_i = \tanh x_i
 
-    Args:
-        x: An array or a number.
-
-    Raises:
-        TypeError: ``x`` is neither.
-
-    Gradient:
-        :math:`1 - \tanh^2 x`.
+    The result has ``x``'s shape and float dtype. Integers give floats.
 
     Example:
         >>> jt.tanh(jnp.array([0.0, 20.0]))
@@ -257,19 +194,12 @@ def tanh(x: Any) -> jax.Array:
     return _tanh(_operand(x))
 
 
-def erf(x: Any) -> jax.Array:
-    r"""Apply the Gauss error function.
+def erf(x: Operand) -> jax.Array:
+    r"""Apply the Gauss error function to real values.
 
     .. math:: y_i = \frac{2}{\sqrt{\pi}} \int_0^{x_i} e^{-t^2} \, dt
 
-    Args:
-        x: An array or a number.
-
-    Raises:
-        TypeError: ``x`` is neither, or is complex.
-
-    Gradient:
-        :math:`2 e^{-x^2} / \sqrt{\pi}`.
+    The result has ``x``'s shape and float dtype. Integers give floats.
 
     Example:
         >>> jt.erf(jnp.array([0.0, 10.0]))
@@ -278,10 +208,17 @@ def erf(x: Any) -> jax.Array:
     return _erf(_operand(x))
 
 
-def _operand(x: Any, lowest_kind: int = FLOAT) -> Data:
-    x = as_operand(x, "x")
-    kind = NUMBER_TYPES.get(type(x))
-    return x if kind is None else storable(x, default_dtype(max(kind, lowest_kind)), "x")[0]
+def _operand(x: Operand, lowest_kind: int = FLOAT) -> Data:
+    if (kind := NUMBER_TYPES.get(type(operand := as_operand(x, "x")))) is None:
+        return operand
+    return storable(operand, default_dtype(max(kind, lowest_kind)), "x")[0]
+
+
+def _exactly(operation: Kernel, x: Data, formula: str) -> jax.Array:
+    if KIND[x.dtype] != INTEGER:
+        return operation(x)
+    wrapped = operation(x)
+    return poisoned(wrapped[0], require_no_overflow(wrapped, formula, x), inherited(x))
 
 
 def _inexact(function: Callable[[jax.Array], jax.Array]) -> Kernel:
@@ -314,15 +251,17 @@ def _erf(x: jax.Array) -> jax.Array:
 
 
 @kernel()
-def _neg(x: jax.Array) -> jax.Array:
+def _neg(x: jax.Array) -> jax.Array | Wrapped:
     if KIND[x.dtype] == BOOL:
         raise error(ArgumentTypeError, "x must be numeric, got bool; invert a mask with ~x")
-    return -x
+    return with_estimate(lax.neg, x) if KIND[x.dtype] == INTEGER else -x
 
 
 @kernel()
-def _abs(x: jax.Array) -> jax.Array:
+def _abs(x: jax.Array) -> jax.Array | Wrapped:
     magnitude = jnp.abs(x)
-    if KIND[x.dtype] < FLOAT:
+    if KIND[x.dtype] == INTEGER:
+        return magnitude, x != INTEGER_RANGE[x.dtype][0] if x.dtype.kind == "i" else None
+    if KIND[x.dtype] == BOOL:
         return magnitude
     return jnp.where(x == 0, lax.stop_gradient(magnitude), magnitude)

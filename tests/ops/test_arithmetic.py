@@ -57,3 +57,33 @@ def test_zeroth_power(zero):
 @pytest.mark.usefixtures("x32")
 def test_a_tie_shares_the_gradient():
     assert gradient(lambda x: jt.maximum(x, 1), array([1])).tolist() == [0.5]
+
+
+@pytest.mark.parametrize("odd", [2**24 + 1, -(2**24) - 1, 2**31 - 1])
+def test_a_large_odd_exponent_keeps_the_sign(odd):
+    x = array([-1, 1])
+    assert_gives([-1, 1], jt.pow, x, odd)
+    assert_gives([1, 1], jt.pow, x, odd - 1)
+    assert jt.pow(x, float(odd)).tolist() == jt.pow(x, odd * 3**40).tolist() == [-1, 1]
+    assert gradient(lambda x: jt.pow(x, odd), x).tolist() == [np.float32(odd)] * 2
+
+
+@pytest.mark.usefixtures("promoting")
+@pytest.mark.parametrize("junk", [np.nan, np.inf])
+def test_false_does_not_hide_nan(junk):
+    x, off = array([junk, 1]), np.zeros(2, bool)
+    assert_gives([np.nan, 0], jt.mul, x, off)
+    assert_gives([np.nan, 0], jt.mul, x, False)
+    assert_gives([np.nan, 0], lambda x, m: jt.mul(m.astype(x.dtype), x), x, off)
+    assert_gives(np.nan, jt.matmul, x, off)
+    assert_gives([[np.nan] * 2, [0, 0]], jt.matmul, x[:, None], off[None])
+
+
+@pytest.mark.usefixtures("promoting")
+def test_a_product_with_a_mask_does_not_excuse_a_bad_index():
+    def loss(x, i):
+        return jt.sum(jt.mul(jt.index_select(x, i, 0), jt.greater_equal(i, 0)))
+
+    value, slopes = jax.jit(jax.value_and_grad(loss))(array([1, 2, 3]), np.array([0, -100]))
+    assert np.isnan(value)
+    assert np.isnan(slopes).any()

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import pytest
 from harness import array, gradient
 from hypothesis import given
@@ -53,3 +54,10 @@ def test_a_limited_element_gets_zero_not_nan(limit):
 @pytest.mark.usefixtures("x32")
 def test_an_element_on_a_bound_keeps_its_gradient():
     assert gradient(lambda x: jt.clamp(x, 0, 1), array([0, 1, 2])).tolist() == [1, 1, 0]
+
+
+@pytest.mark.usefixtures("x32")
+def test_bounds_are_not_rounded_or_lost_on_their_way():
+    assert_gives([1, 448], jt.clamp, array([1, 448], "float8_e4m3fn"), -np.inf, 1000)
+    late = np.array([1_700_000_030.0])
+    assert_gives([1_700_000_030], lambda x: jt.clamp(x, late), array([0], "int32"))

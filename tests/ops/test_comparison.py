@@ -59,3 +59,21 @@ def test_comparisons_with_a_scalar(dtype, data, number, name):
     x, relation = array(values, dtype), RELATIONS[name]
     assert getattr(jt, name)(x, number).tolist() == [relation(v, meant) for v in values]
     assert getattr(jt, name)(number, x).tolist() == [relation(meant, v) for v in values]
+
+
+@pytest.mark.usefixtures("x32")
+def test_wide_host_floats_are_compared_before_they_narrow():
+    early, late = 1_700_000_001, np.array([1_700_000_030.0])
+    for earlier in (np.array([early]), np.array([early], float), array([early], "int32"), early):
+        assert jt.less(earlier, late).tolist() == jt.greater(late, earlier).tolist() == [True]
+        assert jt.greater_equal(earlier, late).tolist() == [False]
+    assert_gives([True], lambda x: jt.less(x, late), array([early], "int32"))
+    assert jt.equal(array([0.1]), np.array([0.1])).tolist() == [True]
+
+
+@pytest.mark.parametrize("beyond", [1000, 1e30, np.inf])
+def test_a_scalar_beyond_a_float_that_has_no_infinity(beyond):
+    x = array([1, 448], "float8_e4m3fn")
+    assert_gives([True, True], jt.less, x, beyond)
+    assert_gives([True, True], jt.less, -beyond, x)
+    assert_gives([False, False], jt.equal, x, beyond)

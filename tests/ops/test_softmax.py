@@ -25,3 +25,8 @@ def test_infinite_scores():
         assert np.isfinite(gradient(function, row)).all()
     assert_gives(inf, jt.logsumexp, array([inf, 200]))
     assert_gives(1, lambda x: jt.argmax(x, where=np.array([False, True])), row)
+
+
+def test_large_integers_keep_their_differences():
+    x = array([1_700_000_000, 1_700_000_001, -(2**31)], "int32")
+    np.testing.assert_allclose(jt.softmax(x), [1 / (1 + np.e), np.e / (1 + np.e), 0], rtol=1e-6)

@@ -13,8 +13,7 @@ import jtensor as jt
 @pytest.mark.usefixtures("x32")
 def test_a_mask_is_bool_and_never_enlarges():
     x = array([1, 2])
-    calls = [lambda m: jt.mask_fill(x, m, 0), lambda m: jt.softmax(x, where=m)]
-    for call in [*calls, lambda m: jt.argmax(x, where=m)]:
+    for call in [lambda m: jt.softmax(x, where=m), lambda m: jt.argmax(x, where=m)]:
         with pytest.raises(TypeError, match="must be bool, got float32"):
             call(x)
         with pytest.raises(ValueError, match=r"must broadcast to shape \(2,\)"):

@@ -1,0 +1,206 @@
+"""Scatters whose sums are right at any size, and the reads that have them as their gradient."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jtensor._arguments.casts import convert, widened
+from jtensor._arguments.dtypes import (
+    BOOL,
+    FLOAT,
+    INTEGER,
+    INTEGER_RANGE,
+    KIND,
+    NARROW_FLOATS,
+    sum_dtype,
+)
+from jtensor._arguments.shapes import is_symbolic, replace_size
+from jtensor._arguments.types import Size
+from jtensor._cpu.branching import can_branch, rarely
+from jtensor._cpu.choosing import on_cpu
+from jtensor._ops.addressing import Way
+from jtensor._ops.numerics import copying
+from jtensor._ops.overflow import Wrapped
+from jtensor._ops.routing import Route, are_crowded, lane_slots, sampled_route
+from jtensor._ops.wide_integers import Wide, exact_total
+
+# This many float32 additions in a row err by at most 6e-5 of the sum of magnitudes.
+_DEPTH = 1024
+
+
+def add_at(way: Way, x: jax.Array, indices: jax.Array, values: jax.Array) -> Wrapped:
+    """Add values of ``x``'s working dtype, and round each sum once. For bool, adding is "or"."""
+    if KIND[x.dtype] == BOOL:
+        return way.write(x, indices, values, lax.scatter_max), None
+    return (_add_to_few if _are_few(way, x, indices) else _add_to_all)(way, x, indices, values)
+
+
+def add_floats(
+    way: Way,
+    x: jax.Array,
+    indices: jax.Array,
+    values: jax.Array,
+    rivals: Size | None = None,
+    depth: int = _DEPTH,
+) -> jax.Array:
+    """Add in runs of about ``depth``. Only ``rivals`` indices in a row can name the same place."""
+    axis, places = way.axis, x.shape[way.axis]
+
+    def by_lanes(lanes: Size, slots: jax.Array) -> jax.Array:
+        table = way.write(_zeros(x, axis, lanes * places), slots, values)
+        return x + table.reshape(replace_size(x.shape, axis, lanes, places)).sum(axis)
+
+    def by_route(route: Route, x: jax.Array, values: jax.Array) -> jax.Array:
+        table = way.write(_zeros(x, axis, _slot_count(way, route)), route.slots, values)
+        return add_floats(way, way.write(x, route.places, values), route.owners, table, depth=depth)
+
+    def directly(indices: jax.Array, x: jax.Array, values: jax.Array) -> jax.Array:
+        return way.write(x, indices, values)
+
+    return _in_short_runs(way, indices, rivals, depth, directly, by_lanes, by_route, x, values)
+
+
+def add_integers(
+    way: Way, x: jax.Array, indices: jax.Array, values: jax.Array, rivals: Size
+) -> Wrapped:
+    """The flag is one for the whole result, as a failed write poisons all of it."""
+
+    def all_fit(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
+        def add_up(digits: list[jax.Array]) -> list[jax.Array]:
+            return [way.write(jnp.zeros(x.shape, each.dtype), indices, each) for each in digits]
+
+        total = exact_total(add_up, values, rivals).plus(Wide.of(x.astype(sum_dtype(x.dtype))))
+        return total.narrowed(x.dtype)[1].all()
+
+    def unless_small(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
+        half = INTEGER_RANGE[x.dtype][1] // 2
+        large = _exceeds(x, half) | _exceeds(values, half // max(rivals, 1))
+        return rarely(large, all_fit, lambda *_: jnp.asarray(True), x, indices, values)
+
+    fits = on_cpu(can_branch(x, indices, values), unless_small, all_fit, x, indices, values)
+    return way.write(x, indices, convert(values, x.dtype)), fits
+
+
+def take(way: Way, x: jax.Array, indices: jax.Array) -> jax.Array:
+    """Read, with a gradient that is as accurate as `add_floats`."""
+    if KIND[x.dtype] < FLOAT or _is_short(way.as_rows(indices).shape[-1], _DEPTH):
+        return copying(way.read, x, indices)
+    return _take(way, x, indices)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _take(way: Way, x: jax.Array, indices: jax.Array) -> jax.Array:
+    return way.read(x, indices)
+
+
+@_take.defjvp
+def _take_jvp(way: Way, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    x, indices = primals
+    inside = jnp.clip(indices, 0, x.shape[way.axis] - 1)
+    tangent = _read_by_slots(way, widened(tangents[0]), inside)
+    return _take(way, x, indices), tangent.astype(x.dtype)
+
+
+def _read_by_slots(way: Way, x: jax.Array, indices: jax.Array) -> jax.Array:
+    """The mirror image of `add_floats`, which is what JAX makes of it in reverse mode."""
+    axis, places = way.axis, x.shape[way.axis]
+
+    def by_lanes(lanes: Size, slots: jax.Array) -> jax.Array:
+        shape = replace_size(x.shape, axis, lanes, places)
+        table = jnp.broadcast_to(jnp.expand_dims(x, axis), shape)
+        return way.read(table.reshape(replace_size(x.shape, axis, lanes * places)), slots)
+
+    def by_route(route: Route, x: jax.Array) -> jax.Array:
+        table = _read_by_slots(way, x, route.owners)
+        direct, slotted = way.read(x, route.places), way.read(table, route.slots)
+        return jnp.where(way.spread(route.slots >= 0, direct.shape), slotted, direct)
+
+    def directly(indices: jax.Array, x: jax.Array) -> jax.Array:
+        return way.read(x, indices)
+
+    return _in_short_runs(way, indices, None, _DEPTH, directly, by_lanes, by_route, x)
+
+
+def _in_short_runs(
+    way: Way,
+    indices: jax.Array,
+    rivals: Size | None,
+    depth: int,
+    directly: Callable[..., jax.Array],
+    by_lanes: Callable[[Size, jax.Array], jax.Array],
+    by_route: Callable[..., jax.Array],
+    *operands: jax.Array,
+) -> jax.Array:
+    """Choose the cheapest form that keeps runs short. The first operand is the one indexed."""
+    rows, places = way.as_rows(indices), operands[0].shape[way.axis]
+    rivals = rows.shape[-1] if rivals is None else rivals
+    if _is_short(rivals, depth) or 0 in (*operands[0].shape, *indices.shape):
+        return directly(indices, *operands)
+    lanes = (rivals + depth - 1) // depth
+    is_known = not any(map(is_symbolic, (places, *rows.shape)))
+    if lanes * places <= rows.shape[-1] if is_known else _is_short(places, depth):
+        slots = lane_slots(rows, places, rivals, depth)
+        return by_lanes(lanes, way.from_rows(slots, indices.shape))
+    if not is_known:
+        return directly(indices, *operands)
+
+    # Recomputed for the gradient, or the usual branch would have to fill in for its residuals.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def routed(indices: jax.Array, *operands: jax.Array) -> jax.Array:
+        direct, slots, owners = sampled_route(way.as_rows(indices), places, depth)
+        direct, slots = (way.from_rows(each, indices.shape) for each in (direct, slots))
+        return by_route(Route(direct, slots, way.from_rows(owners, (-1,))), *operands)
+
+    def if_crowded(indices: jax.Array, *operands: jax.Array) -> jax.Array:
+        crowded = are_crowded(way.as_rows(indices), places, depth)
+        return rarely(crowded, routed, directly, indices, *operands)
+
+    return on_cpu(can_branch(indices, *operands), if_crowded, routed, indices, *operands)
+
+
+def _is_short(size: Size, depth: int) -> bool:
+    return not is_symbolic(size) and size <= depth
+
+
+def _zeros(x: jax.Array, axis: int, size: Size) -> jax.Array:
+    return jnp.zeros(replace_size(x.shape, axis, size), x.dtype)
+
+
+def _slot_count(way: Way, route: Route) -> int:
+    return way.as_rows(route.owners).shape[-1]
+
+
+def _exceeds(values: jax.Array, limit: int) -> jax.Array:
+    smallest, largest = INTEGER_RANGE[values.dtype]
+    low, high = map(values.dtype.type, (max(-limit, smallest), min(limit, largest)))
+    return ((values < low) | (values > high)).any()
+
+
+def _add_to_all(way: Way, x: jax.Array, indices: jax.Array, values: jax.Array) -> Wrapped:
+    if KIND[x.dtype] == INTEGER:
+        return add_integers(way, x, indices, values, way.as_rows(indices).shape[-1])
+    return convert(add_floats(way, widened(x), indices, values), x.dtype), None
+
+
+def _are_few(way: Way, x: jax.Array, indices: jax.Array) -> bool:
+    """Whether comparing each index with its rivals costs less than widening all of ``x``."""
+    widens = x.dtype in NARROW_FLOATS or KIND[x.dtype] == INTEGER
+    if not widens or is_symbolic(x.size) or is_symbolic(indices.size):
+        return False
+    rivals = way.as_rows(indices).shape[-1]
+    return 0 < 4 * rivals <= x.shape[way.axis] and 0 < indices.size * rivals <= x.size
+
+
+def _add_to_few(way: Way, x: jax.Array, indices: jax.Array, values: jax.Array) -> Wrapped:
+    """Widen only the elements that change. Duplicates add up in the first of them."""
+    rows = way.as_rows(indices)
+    first = jnp.argmax(rows[..., :, None] == rows[..., None, :], -1).astype(rows.dtype)
+    first = jnp.where((rows >= 0) & (rows < x.shape[way.axis]), first, -1)
+    is_first = first == lax.broadcasted_iota(first.dtype, first.shape, first.ndim - 1)
+    places = way.from_rows(jnp.where(is_first, rows, -1), (-1,))
+    sums, fits = _add_to_all(way, way.read(x, places), way.from_rows(first, indices.shape), values)
+    return way.write(x, places, sums, functools.partial(lax.scatter, unique_indices=True)), fits
