@@ -9,6 +9,7 @@ from jtensor._batches.numbering import renumber, sequence_lengths
 from jtensor._batches.pooling import pool
 from jtensor._batches.unpadding import unpad
 from jtensor._checking.checked import checked
+from jtensor._checking.ensure import ensure
 from jtensor._fused.attention import attention
 from jtensor._fused.losses import cross_entropy, linear_cross_entropy
 from jtensor._ops.arithmetic import add, div, maximum, minimum, mul, pow, sub
@@ -67,6 +68,7 @@ __all__ = [
     "div",
     "empty",
     "empty_like",
+    "ensure",
     "equal",
     "erf",
     "exp",

@@ -53,6 +53,7 @@ FRAMEWORKS = {
     "transformers": "transformers",
     "nnx": "flax.nnx",
     "grain": "grain",
+    "eqx": "equinox",
 }
 
 
@@ -68,7 +69,9 @@ def _optional(fixture, module):
     return framework
 
 
-_torch, _tensorflow, _transformers, _nnx, _grain = itertools.starmap(_optional, FRAMEWORKS.items())
+_torch, _tensorflow, _transformers, _nnx, _grain, _eqx = itertools.starmap(
+    _optional, FRAMEWORKS.items()
+)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -1,12 +1,14 @@
 """One voice for all errors: the function the user called, then what is wrong."""
 
 import inspect
+import re
 import reprlib
 from typing import Any
 
 import numpy as np
 
 _LIBRARY_PACKAGES = ("jtensor", "jax", "contextlib")
+_PUBLIC_NAME = re.compile(r"[A-Za-z]\w*(\.[A-Za-z]\w*)?")
 
 
 class ArgumentTypeError(TypeError, ValueError):
@@ -22,12 +24,15 @@ def called_function() -> str:
     name = "jtensor"
     frame = inspect.currentframe()
     while frame is not None:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        function = frame.f_code.co_qualname
+        module = frame.f_globals.get("__name__", "")
         # What checked runs is the user's code, even if that is a jtensor function.
-        if package not in _LIBRARY_PACKAGES or function.startswith("checked."):
+        if module == "jtensor._checking.running":
+            return "checked" if frame.f_code.co_name == "_require_intact" else name
+        if module.partition(".")[0] not in _LIBRARY_PACKAGES:
             break
-        if package == "jtensor" and function.isidentifier() and not function.startswith("_"):
+        # A method keeps its class, and a generator belongs to the function that defines it.
+        function = frame.f_code.co_qualname.partition(".<")[0].removesuffix(".__init__")
+        if module.startswith("jtensor.") and _PUBLIC_NAME.fullmatch(function):
             name = function
         frame = frame.f_back
     return name

@@ -64,7 +64,8 @@ def _jax_values(value: jax.Array, name: str) -> np.ndarray:
             f"{name} must be readable by this process, got an array that spans several; "
             "use its addressable_shards or jax.experimental.multihost_utils.process_allgather",
         )
-    return np.asarray(value)
+    # NumPy hangs or aborts on a buffer whose allocation failed; waiting raises XLA's error.
+    return np.asarray(value.block_until_ready())
 
 
 def require_known_dtype(dtype: Any, name: str) -> None:

@@ -1,102 +1,109 @@
-"""``jax.jit`` with the checks on values switched on."""
+"""``jit`` with the checks on values switched on."""
 
 import functools
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 import jax
 
-from jtensor._arguments.arrays import Tracer
 from jtensor._arguments.errors import wrong_type
-from jtensor._checking.reports import checks_enabled
+from jtensor._arguments.options import as_flag
 
-_DONATION = ("donate_argnums", "donate_argnames")
+P = ParamSpec("P")
+R = TypeVar("R")
+R_co = TypeVar("R_co", covariant=True)
+Jit = Callable[..., Any]
 
 
-def checked(fn: Callable[..., Any] | None = None, **jit_options: Any) -> Callable[..., Any]:
-    r"""Compile a function like ``jax.jit``, and raise where plain ``jit`` would poison.
+class CheckedFunction(Protocol[P, R_co]):
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R_co: ...
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., R_co]: ...
+
+    def lower(self, *args: Any, **kwargs: Any) -> Any: ...
+
+    def eval_shape(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+@overload
+def checked(
+    fn: Callable[P, R], *, jit: Jit = ..., strict: bool = ..., **jit_options: object
+) -> CheckedFunction[P, R]: ...
+@overload
+def checked(
+    fn: None = None, *, jit: Jit = ..., strict: bool = ..., **jit_options: object
+) -> Callable[[Callable[P, R]], CheckedFunction[P, R]]: ...
+def checked(
+    fn: Callable[..., Any] | None = None,
+    *,
+    jit: Jit = jax.jit,
+    strict: bool = False,
+    **jit_options: Any,
+) -> Any:
+    r"""Compile a function like ``jit``, and raise where plain ``jit`` would poison.
 
     .. math:: \operatorname{checked}(f)(x) = \begin{cases} f(x) & \text{every check passes} \\
         \text{the first check's exception} & \text{otherwise} \end{cases}
 
-    The checks reach through every ``jit``, ``grad``, ``vmap``, loop and ``shard_map`` in ``fn``.
-    A call waits for its result. With donated arguments the checks run first, as a program of
-    their own, so that a failed call consumes nothing.
+    The checks reach through every ``jit``, ``grad``, ``vmap``, loop and ``shard_map`` in ``fn``,
+    so differentiate inside: ``checked(jax.grad(f))``. A call waits for its result. An exception's
+    notes give your file and line, and the position of the first bad element.
+    ``.lower(...).compile()`` gives a compiled function that raises too.
+
+    A failed call leaves arguments, modules and ``jax.Ref`` objects as they were. To that end a Ref
+    that is written is copied, and with donated arguments the checks run first, as a program of
+    their own. Nothing is donated with ``strict=True``, under ``jax_debug_nans``, or if ``fn`` has
+    side effects other than Refs and ``jax.debug``, such as an ``io_callback``.
 
     Args:
         fn: The function. Leave it out to get a decorator with options.
-        **jit_options: Options of ``jax.jit``, such as ``static_argnames`` and ``donate_argnums``.
+        jit: ``jax.jit``, ``flax.nnx.jit`` or ``equinox.filter_jit``.
+        strict: Also check code that is not jtensor's, for a read out of range by ``x[i]``,
+            ``jnp.take`` or ``jnp.take_along_axis``, and for a NaN that reaches a result.
+        **jit_options: Options of ``jit``, such as ``static_argnames`` and ``donate_argnums``.
 
     Raises:
         IndexError: From a call, for an index out of range.
-        ValueError: From a call, for any other bad value.
-        TypeError: From a call that is itself traced, unless an outer ``checked`` covers it.
-
-    Gradient:
-        Differentiate inside: ``checked(jax.grad(f))``.
+        ValueError: From a call, for any other bad value, or an argument that 32 bits cannot hold.
+        FloatingPointError: From a strict call, for a NaN in a result.
+        TypeError: From a call under another transformation, unless an outer ``checked`` covers
+            it, or for a check inside a construct that cannot report it.
 
     Example:
         >>> lookup = jt.checked(lambda table, ids: jt.index_select(table, ids, 0))
-        >>> lookup(jnp.arange(3.0), jnp.array([2, 7]))
-        Traceback (most recent call last):
-        IndexError: index_select: indices must be in [0, 3) along axis 0, got 7; ...
+        >>> try:
+        ...     lookup(jnp.arange(3.0), jnp.array([2, 7]))
+        ... except IndexError as error:
+        ...     print(error, error.__notes__[0], sep="\n")
+        index_select: indices must be in [0, 3) along axis 0, got 7; ...
+        The first bad element is at position (1,).
     """
+    if not callable(jit):
+        raise wrong_type("jit", "a function such as jax.jit", jit)
+    strict = as_flag(strict, "strict")
     if fn is None:
-        return functools.partial(checked, **jit_options)
+        return functools.partial(checked, jit=jit, strict=strict, **jit_options)
     if not callable(fn):
         raise wrong_type("fn", "a function", fn)
     # It needs jax.extend, which takes as long to import as the rest of jtensor.
-    from jtensor._checking.collecting import Outcome, run_with_outcome
+    from jtensor._checking.running import Checked
 
-    undonated = {key: value for key, value in jit_options.items() if key not in _DONATION}
-    nested = jax.jit(fn, **undonated)
-
-    @functools.wraps(fn)
-    def with_outcome(*args: Any, **kwargs: Any) -> tuple[Outcome, Any]:
-        with checks_enabled(True):
-            return run_with_outcome(lambda: fn(*args, **kwargs))
-
-    keeping = _jit_with_outcome(with_outcome, undonated)
-
-    @functools.wraps(fn)
-    def outcome_alone(*args: Any, **kwargs: Any) -> tuple[Outcome | None, None]:
-        # A function with side effects must not run twice, so it gives up donation instead.
-        if keeping.trace(*args, **kwargs).jaxpr.effects:
-            return None, None
-        return keeping(*args, **kwargs)[0], None
-
-    donating: Any = (
-        _jit_with_outcome(with_outcome, jit_options) if jit_options != undonated else None
-    )
-    rehearse = _jit_with_outcome(outcome_alone, {**undonated, "out_shardings": None})
-
-    @functools.wraps(fn)
-    def call(*args: Any, **kwargs: Any) -> Any:
-        if checks_enabled.value:
-            return nested(*args, **kwargs)
-        _require_outermost((args, kwargs))
-        rehearsal = None if donating is None else rehearse(*args, **kwargs)[0]
-        if rehearsal is not None:
-            _require_outermost(rehearsal)
-            rehearsal.raise_if_failed()
-            return donating(*args, **kwargs)[1]
-        outcome, result = keeping(*args, **kwargs)
-        _require_outermost((outcome, result))
-        outcome.raise_if_failed()
-        return result
-
-    return call
+    if isinstance(jit, functools.partial) and not jit.args:
+        jit_options, jit = jit.keywords | jit_options, jit.func
+    if jit is jax.jit and _is_nnx_jitted(fn):
+        jit = sys.modules["flax.nnx"].jit  # jax.jit would silently drop the module's updates.
+    undonated = {key: value for key, value in jit_options.items() if not key.startswith("donate")}
+    nested = jit(fn, **{k: v for k, v in undonated.items() if k != "compiler_options"})
+    if not _is_nnx_jitted(nested):
+        return Checked(nested, fn, jit, strict, jit_options)
+    # NNX splits its modules, calls a jax.jit, and updates them from the result. The checks go in
+    # the middle, so that a failure comes before any update.
+    stateful = jit(fn, **jit_options)
+    options = {k: v for k, v in jit_options.items() if k.startswith(("static_", "donate_"))}
+    stateful.jitted_fn = Checked(stateful.jitted_fn, fn, jax.jit, strict, options)
+    return stateful
 
 
-def _jit_with_outcome(fn: Callable[..., Any], options: dict[str, Any]) -> Any:
-    if "out_shardings" in options:
-        options = {**options, "out_shardings": (None, options["out_shardings"])}
-    return jax.jit(fn, **options)
-
-
-def _require_outermost(values: Any) -> None:
-    if any(isinstance(leaf, Tracer) for leaf in jax.tree.leaves(values)):
-        raise TypeError(
-            "checked: the function must be the outermost transformation, got a call under jit, "
-            "vmap, grad or scan; wrap the whole computation, as in checked(jax.grad(f))"
-        )
+def _is_nnx_jitted(fn: object) -> bool:
+    return type(fn).__module__.startswith("flax.nnx.transforms")

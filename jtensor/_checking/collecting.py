@@ -1,214 +1,149 @@
-"""Carrying the first failed check's record out of a traced program.
+"""What `checked` compiles: the user's program, and the outcome of its checks."""
 
-``checkify`` has the same job, but it drops checks when JAX 0.10 differentiates a scan, and it
-cannot follow a ``shard_map`` with another check. This interpreter runs after all the user's
-transformations, so it only has to give each loop, branch and ``shard_map`` one more output.
-"""
-
-import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.extend import core, source_info_util
-from jax.sharding import PartitionSpec, Sharding
 
-from jtensor._arguments.placement import place
-from jtensor._checking.reports import NAME_PREFIX, RECORD_WORDS, exception_for
-from jtensor._checking.require import first_where
-from jtensor._kernels import kernel
+from jtensor._arguments.host import on_host
+from jtensor._checking.marker import marker, out_of_reach
+from jtensor._checking.reports import Check, first_record
+from jtensor._checking.sources import Nesting, add_source
+from jtensor._checking.strict_reads import default_read, read_records
+from jtensor._checking.walking import Step, Values, Walk, earlier, evaluate, within
 
-Values = Sequence[Any]
-Step = tuple[Values, jax.Array]
-"""Results, and the record of the first check that failed while computing them."""
+# Printing can be left out of a run, and a Ref put back after it.
+_UNDOABLE = {
+    *("DebugEffect", "OrderedDebugEffect", "InternalMutableArrayEffect"),
+    *("ReadEffect", "WriteEffect", "AccumEffect"),
+}
+
+
+class Program:
+    """A traced call, whose arguments are its constants."""
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        def arrays() -> list[Any]:
+            leaves, self._tree = jax.tree.flatten(call())
+            # Equinox lets a function return anything.
+            self._static = [None if _is_traced(leaf) else leaf for leaf in leaves]
+            return [leaf for leaf in leaves if _is_traced(leaf)]
+
+        self.jaxpr = jax.make_jaxpr(arrays)()
+        self.refs = [each for each in self.jaxpr.consts if isinstance(each, jax.Ref)]
+
+    @property
+    def can_repeat(self) -> bool:
+        return all(type(effect).__name__ in _UNDOABLE for effect in self.jaxpr.effects)
+
+    def result(self, arrays: Values) -> Any:
+        remaining = iter(arrays)
+        leaves = [next(remaining) if leaf is None else leaf for leaf in self._static]
+        return jax.tree.unflatten(self._tree, leaves)
+
+    def run(self, walk: Walk, finds_nan: bool) -> tuple[Values, jax.Array, jax.Array]:
+        """Results, record, and whether a result is NaN. Only a real success changes a Ref."""
+        before = [ref[...] for ref in self.refs]
+        results, record = walk.run(self.jaxpr, (), [])
+        after = [ref[...] for ref in self.refs]
+        has_nan = any_nan([*results, *after] if finds_nan else [])
+        undo = walk.repeating | has_nan | (record[0] != 0)
+        for ref, old, new in zip(self.refs, before, after, strict=True):
+            ref[...] = jnp.where(undo, old, new)
+        return results, record, has_nan
+
+
+def _is_traced(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array | jax.core.Tracer)
+
+
+def may_be_nan(value: Any) -> bool:
+    return not isinstance(value, jax.Ref) and jnp.issubdtype(
+        getattr(jax.typeof(value), "dtype", bool), jnp.inexact
+    )
+
+
+def any_nan(values: Values) -> jax.Array:
+    return jnp.array([jnp.isnan(each).any() for each in values if may_be_nan(each)], bool).any()
+
+
+class _Site(NamedTuple):
+    check: Check
+    mapped_axes: int
+    nesting: Nesting
+
+
+class _Collector(Walk):
+    """Carries out jtensor's checks and, if strict, those of the user's reads."""
+
+    record_words = 32
+    stops_loops = True
+
+    def __init__(self, strict: bool, repeating: bool) -> None:
+        super().__init__(repeating)
+        self._strict = strict
+        self.sites: list[_Site] = []
+
+    def watches(self, nesting: Nesting) -> bool:
+        return nesting[-1].primitive is marker or (self._strict and bool(default_read(nesting)))
+
+    def visit(self, nesting: Nesting, operands: Values) -> Step:
+        equation, record = nesting[-1], self.passed()
+        if equation.primitive is marker:
+            return operands, self._numbered(operands[0], equation.params["check"], nesting)
+        for *_, inner in within(nesting):
+            if inner.primitive is marker:
+                raise out_of_reach(inner.params["check"].function, _construct(equation))
+        if self._strict and (name := default_read(nesting)):
+            for words, check in read_records(equation, operands, name):
+                record = earlier(record, self._numbered(words, check, nesting))
+        return evaluate(equation, operands), record
+
+    def _numbered(self, records: jax.Array, check: Check, nesting: Nesting) -> jax.Array:
+        """One record of the common length, whose code counts the sites from 1."""
+        self.sites.append(_Site(check, records.ndim - 1, nesting))
+        words = first_record(records)
+        code = words[:1] * np.uint32(len(self.sites))
+        blank = np.zeros(self.record_words, np.uint32)
+        return jnp.concatenate([code, words[1:], blank])[: self.record_words]
+
+
+def _construct(equation: Any) -> str:
+    name = equation.primitive.name
+    return "a while_loop whose condition depends on a vmap axis" if name == "while" else name
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Outcome:
-    """What a compiled program says of its checks. The record's code counts ``names`` from 1."""
+    """What a compiled program says of its checks."""
 
-    record: jax.Array
-    names: tuple[str, ...] = field(metadata={"static": True})
+    words: jax.Array
+    """Whether a result is NaN, then the record."""
+    explain: Callable[[np.ndarray], Exception] = field(metadata={"static": True})
 
-    def raise_if_failed(self) -> None:
-        record = np.asarray(self.record) if self.names else [0]
-        if record[0]:
-            raise exception_for(self.names[record[0] - 1], np.asarray(record[1:]))
-
-
-def run_with_outcome(fn: Callable[[], Any]) -> tuple[Outcome, Any]:
-    program, shapes = jax.make_jaxpr(fn, return_shape=True)()
-    collector = _Collector()
-    results, record = collector.run(program, [])
-    outcome = Outcome(record, tuple(collector.codes))
-    return outcome, jax.tree.unflatten(jax.tree.structure(shapes), results)
+    def raise_if_failed(self) -> bool:
+        """Wait for the program. Returns whether it is left to explain a NaN."""
+        words = on_host(self.words, "the outcome")
+        if words[1]:
+            raise self.explain(words[1:])
+        return bool(words[0])
 
 
-def _passed() -> jax.Array:
-    """A blank record. Inside ``shard_map`` it varies, so that all records have one type."""
-    record = jnp.zeros(RECORD_WORDS, np.uint32)
-    manual = jax.sharding.get_abstract_mesh().manual_axes
-    return lax.pcast(record, manual, to="varying") if manual else record
+def run_checks(
+    program: Program, strict: bool, finds_nan: bool, repeating: bool
+) -> tuple[Outcome, Any]:
+    collector = _Collector(strict, repeating)
+    results, record, has_nan = program.run(collector, finds_nan)
+    sites = collector.sites
 
+    def explain(record: np.ndarray) -> Exception:
+        check, mapped_axes, nesting = sites[record[0] - 1]
+        error, position = check.exception(record[1:], mapped_axes)
+        return add_source(error, nesting, position)
 
-def _earlier(first: jax.Array, second: jax.Array) -> jax.Array:
-    return jnp.where(first[0] != 0, first, second)
-
-
-@kernel(layout=lambda _records: [])
-def _first_of(records: jax.Array) -> jax.Array:
-    """The first failure among the records of several iterations, examples or devices."""
-    chosen = jnp.expand_dims(first_where(records[..., 0] != 0), -1)
-    return jnp.where(chosen, records, 0).sum(range(records.ndim - 1), dtype=records.dtype)
-
-
-def _is_report(equation: core.JaxprEqn) -> bool:
-    return equation.primitive.name == "name" and equation.params["name"].startswith(NAME_PREFIX)
-
-
-class _Collector:
-    def __init__(self) -> None:
-        self.codes: dict[str, int] = {}
-        self._program_has_reports = functools.cache(lambda p: any(map(self._has_reports, p.eqns)))
-
-    def _has_reports(self, equation: core.JaxprEqn) -> bool:
-        programs = core.jaxprs_in_params(equation.params)
-        return _is_report(equation) or any(map(self._program_has_reports, programs))
-
-    def run(self, program: Any, arguments: Values) -> Step:
-        jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
-
-        def read(atoms: Values) -> Values:
-            return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
-
-        record = _passed()
-        for equation in jaxpr.eqns:
-            source = equation.source_info
-            names = source_info_util.current_name_stack() + source.name_stack
-            with source_info_util.user_context(source.traceback, name_stack=names):
-                if self._has_reports(equation):
-                    rule = getattr(self, f"_{equation.primitive.name}", self._call)
-                    results, failure = rule(equation, read(equation.invars))
-                    record = _earlier(record, failure)
-                else:
-                    results = _evaluate(equation, read(equation.invars))
-            values.update(zip(equation.outvars, results, strict=True))
-        return read(jaxpr.outvars), record
-
-    def _name(self, equation: core.JaxprEqn, operands: Values) -> Step:
-        code = self.codes.setdefault(equation.params["name"], len(self.codes) + 1)
-        scale = np.array([code] + [1] * (RECORD_WORDS - 1), np.uint32)
-        return operands, _first_of(operands[0]) * scale
-
-    def _call(self, equation: core.JaxprEqn, operands: Values) -> Step:
-        """``jit``, ``remat`` and functions with custom derivatives, whose bodies are inlined."""
-        params = equation.params
-        bodies = [v for v in params.values() if isinstance(v, core.Jaxpr | core.ClosedJaxpr)]
-        if len(bodies) != 1:
-            raise _unsupported(equation.primitive.name)
-        if params.get("differentiated") and params.get("prevent_cse"):
-            operands = lax.optimization_barrier(operands)
-        with equation.ctx.manager:
-            results, record = self.run(
-                bodies[0], _constrained(operands, params.get("in_shardings"))
-            )
-            return _constrained(results, params.get("out_shardings")), record
-
-    def _cond(self, equation: core.JaxprEqn, operands: Values) -> Step:
-        branches = [functools.partial(self.run, branch) for branch in equation.params["branches"]]
-        return lax.switch(operands[0], branches, operands[1:])
-
-    def _scan(self, equation: core.JaxprEqn, operands: Values) -> Step:
-        params = equation.params
-        body = params["jaxpr"]
-        # What is scanned over, or stacked, has one more axis outside the body than inside.
-        unscanned = _same_rank(equation.invars, body.in_avals)
-        carried = _same_rank(equation.outvars, body.out_avals)
-        constants, initial = (
-            operands[: unscanned - carried],
-            operands[unscanned - carried : unscanned],
-        )
-
-        def step(state: Step, slices: Values) -> tuple[Step, Values]:
-            results, record = self.run(body, [*constants, *state[0], *slices])
-            return (results[:carried], _earlier(state[1], record)), results[carried:]
-
-        options = {name: params[name] for name in ("length", "reverse", "unroll")}
-        (carry, record), stacked = lax.scan(
-            step, (initial, _passed()), operands[unscanned:], **options
-        )
-        return [*carry, *stacked], record
-
-    def _while(self, equation: core.JaxprEqn, operands: Values) -> Step:
-        params = equation.params
-        if params["cond_jaxpr"].out_avals[0].ndim:
-            raise _unsupported("a while_loop whose condition depends on a vmap axis")
-        split = params["cond_nconsts"]
-        end = split + params["body_nconsts"]
-
-        def with_condition(carry: Values, record: jax.Array) -> tuple[Any, Values, jax.Array]:
-            (go_on,), failure = self.run(params["cond_jaxpr"], [*operands[:split], *carry])
-            return go_on, carry, _earlier(record, failure)
-
-        def step(state: tuple[Any, Values, jax.Array]) -> tuple[Any, Values, jax.Array]:
-            carry, failure = self.run(params["body_jaxpr"], [*operands[split:end], *state[1]])
-            return with_condition(carry, _earlier(state[2], failure))
-
-        # Poison could keep a loop running for ever, so the first failure ends it.
-        initial = with_condition(operands[end:], _passed())
-        return lax.while_loop(lambda state: state[0] & _may_go_on(state[2]), step, initial)[1:]
-
-    def _shard_map(self, equation: core.JaxprEqn, operands: Values) -> Step:
-        params = equation.params
-        axes = params["newly_manual_axes"]
-
-        def body(*shards: Any) -> tuple[Values, jax.Array]:
-            results, record = self.run(params["jaxpr"], shards)
-            return tuple(results), record[None]
-
-        results, records = jax.shard_map(
-            body,
-            mesh=params["mesh"],
-            in_specs=params["in_specs"],
-            out_specs=(params["out_specs"], PartitionSpec(tuple(sorted(axes, key=str)))),
-            axis_names=axes,
-            check_vma=params["check_vma"],
-        )(*operands)
-        return results, _first_of(records)
-
-
-def _may_go_on(record: jax.Array) -> Any:
-    """Inside ``shard_map`` the devices must stay in step, or a collective would wait for ever."""
-    return bool(jax.sharding.get_abstract_mesh().manual_axes) or record[0] == 0
-
-
-def _evaluate(equation: core.JaxprEqn, operands: Values) -> Values:
-    primitive = equation.primitive
-    with equation.ctx.manager:
-        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-    return results if primitive.multiple_results else [results]
-
-
-def _same_rank(outer: Values, inner: Values) -> int:
-    return sum(atom.aval.ndim == aval.ndim for atom, aval in zip(outer, inner, strict=True))
-
-
-def _constrained(values: Values, shardings: Values | None) -> Values:
-    """Keep the shardings that an inlined ``jit`` was given."""
-    return [
-        place(value, sharding) if isinstance(sharding, Sharding) else value
-        for value, sharding in zip(values, shardings or [None] * len(values), strict=True)
-    ]
-
-
-def _unsupported(construct: str) -> Exception:
-    return TypeError(
-        f"checked: checks on values must stay outside {construct}, got one inside; "
-        "use scan, or an index mode that needs no check"
-    )
+    words = jnp.concatenate([has_nan.astype(np.uint32)[None], record])
+    return Outcome(words, explain), program.result(results)

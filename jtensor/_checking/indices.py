@@ -46,18 +46,17 @@ def require_at_most(sizes: Any, limit: Any, name: str, limit_name: str) -> Verdi
 
 def _surely_below(indices: Any, limit: int) -> bool:
     """One pass on the host: seen as unsigned, negative numbers are the largest."""
-    on_host = type(indices) is np.ndarray
     view = _UNSIGNED_VIEWS.get(indices.dtype)
-    if (
-        view is None
-        or not (on_host or isinstance(indices, jax.Array))
-        or isinstance(indices, Tracer)
-    ):
+    if view is None or isinstance(indices, Tracer):
         return False
-    try:
-        unsigned = indices.view(view[0]) if on_host else np.frombuffer(indices, view[0])
-    except BufferError:  # Only an array on one CPU device can be viewed.
-        return False
+    if isinstance(indices, jax.Array):
+        try:
+            # Waiting turns a failed allocation into XLA's error, where a view would hang.
+            unsigned = np.frombuffer(indices.block_until_ready(), view[0])  # type: ignore[call-overload]
+        except BufferError:  # Only an array on one CPU device can be viewed.
+            return False
+    else:
+        unsigned = np.asarray(indices).view(view[0])
     if not unsigned.size:
         return True
     # argmax starts several times faster than max, and then runs several times slower.

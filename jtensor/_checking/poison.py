@@ -30,7 +30,7 @@ def poisoned_write(result: jax.Array, *verdicts: Verdict) -> jax.Array:
     return result
 
 
-def _poison_value(dtype: np.dtype) -> np.ndarray:
+def poison_value(dtype: np.dtype) -> np.ndarray:
     if KIND[dtype] >= FLOAT:
         return np.array(complex(np.nan, np.nan) if KIND[dtype] == COMPLEX else np.nan, dtype)
     smallest, largest = INTEGER_RANGE[dtype]
@@ -38,11 +38,11 @@ def _poison_value(dtype: np.dtype) -> np.ndarray:
 
 
 def _factor(passed: jax.Array, dtype: np.dtype) -> jax.Array:
-    return jnp.where(passed, np.ones((), dtype), _poison_value(dtype))
+    return jnp.where(passed, np.ones((), dtype), poison_value(dtype))
 
 
 def _select(result: jax.Array, passed: jax.Array) -> jax.Array:
-    return jnp.where(passed, result, _poison_value(result.dtype))
+    return jnp.where(passed, result, poison_value(result.dtype))
 
 
 # A select alone would leave the gradient finite, and a product alone would flush subnormals.

@@ -9,9 +9,10 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.arrays import Tracer, without_gradient
-from jtensor._arguments.errors import error, show
+from jtensor._arguments.errors import called_function, error, show
+from jtensor._arguments.host import on_host
 from jtensor._arguments.shapes import is_symbolic
-from jtensor._checking.reports import checks_enabled, report
+from jtensor._checking.reports import checking, first_where, only, recorded
 from jtensor._kernels import Kernel, kernel
 
 Verdict = jax.Array | None
@@ -32,7 +33,7 @@ def require(
 
     ``test`` takes NumPy or JAX arrays, and ``{0}``, ``{1}`` in ``message`` stand for the operands'
     first failing elements. Concrete operands raise here. Traced ones give a verdict for
-    `poisoned`, and under `checked` a report too.
+    `poisoned`, and under `checked` a record too. Call it outside kernels, where it can raise.
     """
     operands = [
         jnp.asarray(each) if is_symbolic(each) else without_gradient(each) for each in operands
@@ -40,14 +41,9 @@ def require(
     if any(isinstance(each, Tracer) for each in operands):
         operands = [_for_device(each) for each in operands]
         verdict = _verdict(operands, test, settings)
-        if checks_enabled.value:
-            all_passed, culprits = _first_failure(operands, test, settings)
-            recorded = report(all_passed, culprits, kind, message)
-            # No change of value, but the verdict now keeps the record in the program.
-            verdict |= recorded
-        return verdict
+        return verdict if checking.value is None else _marked(verdict, operands, kind, message)
     if all(map(_is_cheap_on_host, operands)):
-        arrays = np.broadcast_arrays(*operands)
+        arrays = np.broadcast_arrays(*map(_on_host, operands))
         with np.errstate(all="ignore"):
             passed = np.asarray(test(*arrays, *settings))
         if passed.all():
@@ -55,10 +51,25 @@ def require(
         culprits = [array.flat[passed.argmin()] for array in arrays]
     else:
         operands = [_for_device(each) for each in operands]
-        if _run_now(_all_pass, operands, test, settings):
+        if _on_host(_run_now(_all_pass, operands, test, settings)):
             return None
-        culprits = jax.device_get(_run_now(_first_failure, operands, test, settings)[1])
+        culprits = list(map(_on_host, _run_now(_culprits, operands, test, settings)))
     raise error(kind, message.format(*map(show, culprits)))
+
+
+def _marked(
+    verdict: jax.Array, operands: list[Any], kind: type[Exception], message: str
+) -> jax.Array:
+    """Leave the check in the traced program, for `checked` to find."""
+    from jtensor._checking.marker import marker  # Needs jax.extend, which is slow to import.
+
+    record, check = recorded(verdict, operands, kind, called_function(), message)
+    # No change of value. Effects alone do not keep an equation when JAX 0.10 splits a scan.
+    return verdict | (marker.bind(record, check=check)[0] == 0)
+
+
+def _on_host(operand: Any) -> Any:
+    return on_host(operand, "each operand") if isinstance(operand, jax.Array) else operand
 
 
 def _run_now(check: Kernel, *arguments: Any) -> Any:
@@ -76,14 +87,6 @@ def _is_cheap_on_host(operand: Any) -> bool:
     return operand.size <= _HOST_ELEMENTS and [each.platform for each in operand.devices()] == [
         "cpu"
     ]
-
-
-def first_where(mask: jax.Array) -> jax.Array:
-    """Keep only the first True, by reductions, which need no gathering of a sharded mask."""
-    for axis in range(mask.ndim):
-        position = lax.broadcasted_iota(np.int32, mask.shape, axis)
-        mask &= position == jnp.min(position, where=mask, initial=np.iinfo(np.int32).max)
-    return mask
 
 
 def _for_device(operand: Any) -> Any:
@@ -108,14 +111,9 @@ def _all_pass(operands: list[jax.Array], test: Callable[..., Any], settings: tup
 
 
 @kernel("test", "settings")
-def _first_failure(
+def _culprits(
     operands: list[jax.Array], test: Callable[..., Any], settings: tuple
-) -> tuple[jax.Array, list[jax.Array]]:
-    """Whether all passed, and the operands at the first element that did not."""
-    passed = _verdict(operands, test, settings)
-    first = first_where(~passed)
-    culprits = [
-        jnp.sum(jnp.broadcast_to(each, first.shape), where=first, dtype=each.dtype)
-        for each in operands
-    ]
-    return jnp.all(passed), culprits
+) -> list[jax.Array]:
+    """The operands at the first element that did not pass."""
+    first, _ = first_where(~_verdict(operands, test, settings))
+    return [only(first, each) for each in operands]

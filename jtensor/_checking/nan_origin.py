@@ -1,0 +1,102 @@
+"""Finding the operation whose NaN reaches a result, once one has been seen.
+
+Valid programs make NaNs and mask them away, so the first NaN proves nothing. The search runs the
+program many times. It *heals* one more operation each time, the first whose result has a NaN, by
+putting 1 there, until the results are clean. Then it undoes each healing in turn: the first
+operation that alone brings the NaN back is the origin.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from jtensor._checking.collecting import Outcome, Program, any_nan, may_be_nan
+from jtensor._checking.marker import marker
+from jtensor._checking.sources import Nesting, add_source
+from jtensor._checking.walking import Step, Values, Walk, earlier, evaluate
+from jtensor._kernels import kernel, spec_of
+
+# Far more operations than XLA can compile.
+_MOST_SITES = 2**20
+
+
+class _Healer(Walk):
+    """Records the first NaN that is not healed: its site, and its place in row-major order."""
+
+    record_words = 2
+    stops_loops = False
+    shared: jax.Array
+    """Whether each site is healed."""
+
+    def __init__(self, healed: jax.Array, sites: list[tuple[Nesting, tuple[int, ...]]]) -> None:
+        super().__init__(repeating=True)
+        self.shared, self._sites = healed, sites
+
+    def watches(self, nesting: Nesting) -> bool:
+        return True
+
+    def visit(self, nesting: Nesting, operands: Values) -> Step:
+        equation, record = nesting[-1], self.passed()
+        results = list(operands if equation.primitive is marker else evaluate(equation, operands))
+        for index, result in enumerate(results):
+            if may_be_nan(result) and np.size(result):
+                self._sites.append((nesting, np.shape(result)))
+                code = len(self._sites)
+                results[index], found = _heal(result, self.shared[code], np.uint32(code))
+                record = earlier(record, found)
+        return results, record
+
+
+@kernel(layout=lambda x, *_: ([spec_of(x)], []))
+def _heal(x: jax.Array, healed: jax.Array, code: jax.Array) -> tuple[jax.Array, jax.Array]:
+    nan = jnp.isnan(x)
+    first = jnp.min(lax.iota(np.uint32, x.size), where=nan.ravel(), initial=x.size)
+    record = jnp.stack([jnp.where(healed | (first == x.size), 0, code), first])
+    return jnp.where(nan & healed, np.ones((), x.dtype), x), record
+
+
+class _Search(NamedTuple):
+    turn_of_site: jax.Array
+    """When each site was healed, counting from 1."""
+    turns: jax.Array
+    undone: jax.Array
+    """The turn whose healing is left out, or 0 while the results are not yet clean."""
+    record: jax.Array
+    finished: jax.Array
+
+
+def find_origin(program: Program) -> Outcome:
+    """An outcome that always raises."""
+    sites: list[tuple[Nesting, tuple[int, ...]]] = []
+
+    def step(search: _Search) -> _Search:
+        turn_of_site, turns, undone = search[:3]
+        healer = _Healer((turn_of_site != 0) & (turn_of_site != undone), sites)
+        _, record, has_nan = program.run(healer, finds_nan=True)
+        heals = (undone == 0) & has_nan & (record[0] != 0)
+        finished = ~heals & (has_nan | (undone == turns))
+        turn_of_site = turn_of_site.at[record[0]].max(jnp.where(heals, turns + 1, 0))
+        turns, undone = jnp.where(heals, turns + 1, turns), jnp.where(heals, undone, undone + 1)
+        return _Search(turn_of_site, turns, undone, jnp.where(has_nan, record, 0), finished)
+
+    record, zero = jnp.zeros(2, np.uint32), jnp.zeros((), np.int32)
+    if program.can_repeat:
+        start = _Search(jnp.zeros(_MOST_SITES, np.int32), zero, zero, record, jnp.array(False))
+        record = lax.while_loop(lambda search: ~search.finished, step, start).record
+    can_repeat, given = program.can_repeat, any_nan(program.jaxpr.consts).astype(np.uint32)
+
+    def explain(words: np.ndarray) -> Exception:
+        _, was_given, code, place = words.tolist()
+        message = "checked: a result holds NaN" + ", and so did an argument" * was_given
+        if not code:
+            reason = "" if can_repeat else "; side effects rule out a search for its origin"
+            return FloatingPointError(message + reason)
+        nesting, shape = sites[code - 1]
+        message += f"; it first appears in the result of {nesting[-1].primitive.name}"
+        position = tuple(map(int, np.unravel_index(place, shape)))
+        return add_source(FloatingPointError(message), nesting, position)
+
+    return Outcome(jnp.concatenate([np.ones(2, np.uint32), given[None], record]), explain)
