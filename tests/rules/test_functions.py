@@ -64,9 +64,9 @@ def test_empty_and_0d_arrays(case):
 
 @pytest.mark.slow
 @each_case(CORE)
-def test_scan_and_checked(case):
+def test_scan_and_strictly_checked(case):
     inputs = make_inputs(case)
-    scanned = jt.checked(lambda *xs: jax.lax.scan(lambda _, x: (None, case.call(*x)), None, xs)[1])
+    scanned = jt.checked(lambda *xs: jax.lax.map(lambda x: case.call(*x), xs), strict=True)
     wanted = tuple(result[None] for result in expected(case, inputs))
     assert_matches(case, scanned(*(x[None] for x in inputs)), wanted)
 
