@@ -79,7 +79,8 @@ def test_new_values_compile_nothing(case):
         results = case.call(*second)
     assert compiled == []
     for result in as_tuple(results):
-        assert result.unsafe_buffer_pointer() not in [x.unsafe_buffer_pointer() for x in second]
+        shared = result.unsafe_buffer_pointer() in [x.unsafe_buffer_pointer() for x in second]
+        assert shared == (case.name == "ensure")  # It returns its argument itself.
 
 
 def _differentiable(case):
