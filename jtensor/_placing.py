@@ -32,7 +32,10 @@ def build_on(
         return place(creator(*arguments), sharding)
     arrays = {i: a for i, a in enumerate(arguments) if isinstance(a, jax.Array | np.ndarray)}
     static = tuple(None if i in arrays else a for i, a in enumerate(arguments))
-    return _build(jax.device_put(arrays, replicated(sharding)), creator, static, sharding)
+    everywhere = replicated(sharding)
+    if sharding.is_fully_addressable:
+        return _build(jax.device_put(arrays, everywhere), creator, static, sharding)
+    return _build({i: place(a, everywhere) for i, a in arrays.items()}, creator, static, sharding)
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))

@@ -16,7 +16,7 @@ from jtensor._arguments.dtypes import (
     parse_dtype,
 )
 from jtensor._arguments.errors import ArgumentTypeError, error
-from jtensor._arguments.foreign import is_torch
+from jtensor._arguments.foreign import has_known_shape
 from jtensor._arguments.host import ARRAY_TYPES, host_array, host_cast, require_known_dtype
 from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype, is_number, plain_scalar
 from jtensor._arguments.types import Data
@@ -88,7 +88,7 @@ def as_template(value: Any, name: str) -> Any:
     """An array of which only the shape, dtype and placement matter, so host values stay unread."""
     if isinstance(value, jax.Array) and value.dtype in ALWAYS_AVAILABLE:
         return value
-    if is_torch(value) and not value.is_nested:
+    if has_known_shape(value):
         return jax.ShapeDtypeStruct(tuple(value.shape), available(parse_dtype(value.dtype, name)))
     source = _array_source(value, name)
     if isinstance(source, jax.Array):

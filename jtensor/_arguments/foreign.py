@@ -22,6 +22,13 @@ def is_tensorflow(value: object) -> bool:
     return _is_instance(value, "tensorflow", "Tensor", "Variable")
 
 
+def has_known_shape(value: Any) -> bool:
+    """Whether this is a foreign tensor whose shape can be had without its values."""
+    if is_tensorflow(value):
+        return value.shape.is_fully_defined()
+    return is_torch(value) and not value.is_nested
+
+
 def foreign_dtype_name(dtype: Any) -> str | None:
     if _is_instance(dtype, "torch", "dtype"):
         return str(dtype).removeprefix("torch.")

@@ -1,7 +1,10 @@
 """Devices and shardings."""
 
+import functools
+import itertools
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -28,22 +31,31 @@ def as_sharding(device: DeviceLike, shape: Shape) -> Sharding:
 
 
 def _named_device(name: str) -> jax.Device:
-    match = re.fullmatch(r"([a-z]+)(?::([0-9]{1,9}))?", name)
-    if match:
-        try:
-            return jax.local_devices(backend=match[1])[int(match[2] or 0)]
-        except (RuntimeError, IndexError):
-            pass
+    """``"cuda:1"`` is the device that prints so, if this process has it, or else its second."""
+    backends = dict.fromkeys([jax.default_backend(), "cpu"])
+    local = {backend: _local_devices(backend) for backend in backends}
+    for device in itertools.chain(*local.values()):
+        if str(device) == name:
+            return device
+    if match := re.fullmatch(r"([a-z]+)(?::([0-9]{1,9}))?", name):
+        devices, index = _local_devices(match[1]), int(match[2] or 0)
+        if index < len(devices):
+            return devices[index]
     present = ", ".join(
-        f"'{backend}:{index}'"
-        for backend in dict.fromkeys([jax.default_backend(), "cpu"])
-        for index in range(jax.local_device_count(backend))
+        f"'{backend}:{index}'" for backend in local for index in range(len(local[backend]))
     )
     raise error(
         ValueError,
         f"device must be one of {present}, got {show(name)}; use one of those, or install "
         "the cuda or tpu extra on a machine that has the hardware",
     )
+
+
+def _local_devices(backend: str) -> list[jax.Device]:
+    try:
+        return jax.local_devices(backend=backend)
+    except RuntimeError:  # The backend is absent, as even the CPU is with JAX_PLATFORMS=cuda.
+        return []
 
 
 def mesh_axes(entry: Any) -> tuple[Any, ...]:
@@ -77,17 +89,27 @@ def is_explicit(sharding: Sharding) -> bool:
 
 
 def replicated(sharding: Sharding) -> Sharding:
+    """A whole copy in the working memory of each of a sharding's devices."""
     if isinstance(sharding, NamedSharding):
         return NamedSharding(sharding.mesh, PartitionSpec())
-    return sharding
+    return _on_device(sharding)
+
+
+def _on_device(sharding: Sharding) -> Sharding:
+    return sharding.with_memory_kind("device") if _is_offloaded(sharding) else sharding
+
+
+def _is_offloaded(sharding: Sharding) -> bool:
+    return sharding.memory_kind == "pinned_host"
 
 
 def place(array: Any, sharding: Sharding | None) -> jax.Array:
     """Put an array on a sharding, in buffers that the caller's array does not share."""
     if sharding is None:
         return jax.device_put(array)
-    if isinstance(array, np.ndarray) and not sharding.is_fully_addressable:
-        return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+    if not sharding.is_fully_addressable and _is_local(array):
+        # device_put would gather every process's array to compare them, and NaN equals nothing.
+        return jax.make_array_from_callback(array.shape, sharding, lambda at: array[at].copy())
     if not (isinstance(array, Tracer) and isinstance(sharding, NamedSharding)):
         array = jax.device_put(array, sharding, may_alias=isinstance(array, np.ndarray))
     elif jax.typeof(array).sharding.mesh != sharding.mesh.abstract_mesh:
@@ -97,14 +119,40 @@ def place(array: Any, sharding: Sharding | None) -> jax.Array:
     return constrain(array, sharding) if isinstance(array, Tracer) else array
 
 
+def _is_local(array: Any) -> bool:
+    """Whether this process holds all of an array's values, and no ``jit`` is being traced."""
+    if isinstance(array, Tracer) or isinstance(jax.lax.iota("int32", 0), Tracer):
+        return False
+    return isinstance(array, np.ndarray | np.generic) or array.is_fully_addressable
+
+
 def constrain(array: jax.Array, sharding: Any) -> jax.Array:
-    """Inside a trace, JAX has one way to set Explicit mesh axes and another for Auto ones."""
+    """Inside a trace, JAX sets Explicit mesh axes, Auto ones and the memory each in its own way."""
+    offloaded, sharding = _is_offloaded(sharding), _on_device(sharding)
+    array = _moved(array, jax.memory.Space.Device)
     if not is_explicit(sharding):
-        return jax.lax.with_sharding_constraint(array, sharding)
-    array = jax.reshard(array, restricted(sharding, sharding.mesh.explicit_axes))
-    if not sharding.mesh.auto_axes:
-        return array
-    return jax.lax.with_sharding_constraint(array, restricted(sharding, sharding.mesh.auto_axes))
+        array = jax.lax.with_sharding_constraint(array, sharding)
+    else:
+        array = jax.reshard(array, restricted(sharding, sharding.mesh.explicit_axes))
+        if sharding.mesh.auto_axes:
+            auto = restricted(sharding, sharding.mesh.auto_axes)
+            array = jax.lax.with_sharding_constraint(array, auto)
+    return _moved(array, jax.memory.Space.Host) if offloaded else array
+
+
+def _moved(array: jax.Array, space: jax.memory.Space) -> jax.Array:
+    return array if jax.typeof(array).memory_space == space else jax.device_put(array, space)
+
+
+def in_working_memory(function: Callable[..., jax.Array]) -> Callable[..., jax.Array]:
+    """Let a traced function take a first operand in pinned host memory, and answer there."""
+
+    @functools.wraps(function)
+    def moving(array: jax.Array, *others: Any) -> jax.Array:
+        result = function(_moved(array, jax.memory.Space.Device), *others)
+        return _moved(result, jax.typeof(array).memory_space)
+
+    return moving
 
 
 def restricted(sharding: NamedSharding, axes: tuple[Any, ...]) -> NamedSharding:

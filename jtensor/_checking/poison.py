@@ -5,9 +5,9 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER_RANGE, KIND
+from jtensor._arguments.placement import in_working_memory
 from jtensor._checking.lineage import remember
 from jtensor._checking.require import Verdict
 from jtensor._kernels import kernel, like_first
@@ -17,7 +17,7 @@ def poisoned(result: jax.Array, *verdicts: Verdict) -> jax.Array:
     """Poison the elements that failed; each verdict broadcasts to the result."""
     for verdict in verdicts:
         if verdict is not None:
-            result = remember(_poison_elements(result, verdict), verdicts)
+            result = remember(poison_elements(result, verdict), verdicts)
     return result
 
 
@@ -41,24 +41,26 @@ def _factor(passed: jax.Array, dtype: np.dtype) -> jax.Array:
     return jnp.where(passed, np.ones((), dtype), poison_value(dtype))
 
 
-def _select(result: jax.Array, passed: jax.Array) -> jax.Array:
+def select(result: jax.Array, passed: jax.Array) -> jax.Array:
     return jnp.where(passed, result, poison_value(result.dtype))
 
 
 # A select alone would leave the gradient finite, and a product alone would flush subnormals.
-_select_with_gradient = jax.custom_jvp(_select)
+_select_with_gradient = jax.custom_jvp(select)
 _select_with_gradient.defjvps(lambda t, _out, _result, passed: t * _factor(passed, t.dtype), None)
 
 
 @kernel()
-def _poison_elements(result: jax.Array, passed: jax.Array) -> jax.Array:
-    select = _select_with_gradient if KIND[result.dtype] >= FLOAT else _select
-    return select(result, jnp.broadcast_to(passed, result.shape))
+@in_working_memory
+def poison_elements(result: jax.Array, passed: jax.Array) -> jax.Array:
+    choose = _select_with_gradient if KIND[result.dtype] >= FLOAT else select
+    return choose(result, jnp.broadcast_to(passed, result.shape))
 
 
 @kernel(layout=like_first)
+@in_working_memory
 def _poison_all(result: jax.Array, verdicts: list[jax.Array]) -> jax.Array:
-    passed = functools.reduce(jnp.logical_and, map(jnp.all, verdicts))
-    # Under vmap both branches run, so the failing one must itself spare the valid examples.
-    # With the branches the other way round, JAX 0.10 copies the result even when all is well.
-    return lax.cond(~passed, lambda bad: _poison_elements(bad, passed), lambda kept: kept, result)
+    # It needs jax.extend, which takes as long to import as the rest of jtensor.
+    from jtensor._checking.poison_write import poison_unless
+
+    return poison_unless.bind(result, functools.reduce(jnp.logical_and, map(jnp.all, verdicts)))

@@ -11,6 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import FLOAT, FLOAT32, KIND, NARROW_FLOATS
+from jtensor._arguments.placement import in_working_memory
 from jtensor._arguments.shapes import broadcast_shape, require_allocatable
 from jtensor._arguments.types import Shape
 from jtensor._cpu.choosing import on_cpu
@@ -43,6 +44,7 @@ def copying(copy: Callable[..., jax.Array], values: jax.Array, *positions: Any) 
     return differentiable(values, *positions)
 
 
+@in_working_memory
 def placed_like(template: jax.Array, values: jax.Array) -> jax.Array:
     """Tie values to the template's device, sharding and varying axes, without reading it."""
     return jnp.where(True, values, convert(lax.stop_gradient(template), values.dtype))

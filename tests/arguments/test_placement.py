@@ -146,3 +146,47 @@ def test_errors_say_what_is_there_and_what_to_do():
         jt.zeros((), device=sharding)
     with pytest.raises(TypeError, match="device_of: x must be concrete"):
         jax.jit(jt.device_of)(1.0)
+
+
+@each_axis_type
+@pytest.mark.parametrize("name", ["zeros", "rand", "from_data", "from_jax", "to_device"])
+def test_pinned_host_memory_is_kept(name, axis_type):
+    create = (CREATORS | MOVERS)[name]
+    on_mesh = NamedSharding(make_mesh(axis_type), P("d"), memory_kind="pinned_host")
+    alone = jax.sharding.make_single_device_sharding(four_devices()[1], memory_kind="pinned_host")
+    for sharding in (on_mesh, alone):
+        for result in (create(sharding), jax.jit(lambda to=sharding: create(to))()):
+            assert_on(result, sharding)
+            assert result.sharding.memory_kind == "pinned_host"
+            np.testing.assert_allclose(result.tolist(), create(None).tolist(), atol=1e-5)
+
+
+def test_pinned_host_memory_is_inherited_poisoned_and_left():
+    usual = NamedSharding(make_mesh(AxisType.Auto), P("d"))
+    pinned = usual.with_memory_kind("pinned_host")
+    x = jt.to_device(HOST, pinned)
+    assert jt.zeros_like(x).sharding.memory_kind == "pinned_host"
+    misfit = jax.jit(lambda value: jt.full(4, value, "int8", device=pinned))(300)
+    assert (misfit.sharding.memory_kind, misfit.tolist()) == ("pinned_host", [-128] * 4)
+    assert jax.jit(lambda x: jt.to_device(x, usual))(x).sharding.memory_kind == "device"
+
+
+def test_an_absent_device_is_explained_without_a_cpu_backend(monkeypatch):
+    cards = four_devices()[:2]
+
+    def local_devices(backend):
+        if backend != "gpu":
+            raise RuntimeError(f"Unknown backend {backend}")
+        return cards
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    monkeypatch.setattr(jax, "local_devices", local_devices)
+    with pytest.raises(ValueError, match="one of 'gpu:0', 'gpu:1', got 'tpu'"):
+        jt.zeros(2, device="tpu")
+
+
+def test_a_tensorflow_template_is_not_read(tensorflow, monkeypatch):
+    template = tensorflow.ones((2, 3), "int16")
+    monkeypatch.delattr(type(template).__mro__[1], "numpy")
+    result = jt.zeros_like(template)
+    assert (result.shape, result.dtype) == ((2, 3), "int16")

@@ -1,0 +1,92 @@
+"""Poisoning the whole result of a write in place, so that a valid write pays nothing for it.
+
+It is a primitive because its fast forms can be neither mapped nor differentiated.
+"""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from jtensor._arguments.shapes import is_symbolic
+from jtensor._checking.poison import poison_elements, poison_value, select
+
+_TILE = 8
+
+poison_unless = Primitive("poison_unless")
+"""Takes an array and one bool."""
+poison_unless.def_impl(select)
+poison_unless.def_abstract_eval(lambda result, _passed: result)
+
+
+def _transpose(cotangent: Any, _result: Any, passed: jax.Array) -> list[Any]:
+    return [
+        cotangent if type(cotangent) is ad.Zero else poison_unless.bind(cotangent, passed),
+        None,
+    ]
+
+
+# It multiplies by 1 or by NaN, so it is its own derivative and its own transpose.
+ad.defjvp(poison_unless, lambda tangent, _result, passed: poison_unless.bind(tangent, passed), None)
+ad.primitive_transposes[poison_unless] = _transpose
+
+
+def _mapped(operands: list[jax.Array], axes: list[int | None]) -> tuple[jax.Array, int | None]:
+    if axes[1] is None:
+        return poison_unless.bind(*operands), axes[0]
+    return jax.vmap(poison_elements, tuple(axes))(*operands), 0
+
+
+batching.primitive_batchers[poison_unless] = _mapped
+
+
+def _by_loop(result: jax.Array, passed: jax.Array) -> jax.Array:
+    """A loop over small tiles, which makes no turn if all is well.
+
+    XLA compiles a scan whose body touches few bytes into one CPU kernel, several times faster than
+    its parts. A branch that could fill the array would count as touching all of it.
+    """
+    on_mesh = not jax.typeof(result).sharding.mesh.empty
+    if on_mesh or is_symbolic(result.size) or not (result.ndim and 0 < result.size < 2**31):
+        # With the branches the other way round, JAX 0.10 copies the result even when all is well.
+        return lax.cond(~passed, lambda bad: select(bad, passed), lambda kept: kept, result)
+    *outer, width = result.shape
+    tile = np.full([1] * len(outer) + [min(width, _TILE)], poison_value(result.dtype))
+    grid = (*outer, -(-width // _TILE))
+
+    def fill_tile(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        left = rest = state[0] - 1
+        corner = []
+        for count, size in zip(grid[::-1], tile.shape[::-1], strict=True):
+            corner.append(lax.rem(rest, np.int32(count)) * size)
+            rest = lax.div(rest, np.int32(count))
+        # A row's last tile is moved back to fit.
+        filled = lax.dynamic_update_slice(
+            state[1], tile, corner[::-1], allow_negative_indices=False
+        )
+        return left, filled
+
+    tiles = jnp.where(passed, 0, np.int32(math.prod(grid)))
+    return lax.while_loop(lambda state: state[0] > 0, fill_tile, (tiles, result))[1]
+
+
+def _by_scatter(result: jax.Array, passed: jax.Array) -> jax.Array:
+    """A write of the whole array, which is dropped if all is well.
+
+    On a GPU a branch waits for the host, and a select after a scatter copies the array. XLA would
+    turn a single write into that select, so there is a second one, which is always dropped.
+    """
+    starts = jnp.where(passed, -1, np.array([[0], [-1]], np.int32))
+    poison = jnp.full((2, *result.shape), poison_value(result.dtype))
+    numbers = lax.ScatterDimensionNumbers(tuple(range(1, poison.ndim)), (0,), (0,))
+    return lax.scatter(result[None], starts, poison, numbers, unique_indices=True, mode="drop")[0]
+
+
+_FORMS = {None: select, "cpu": _by_loop, "cuda": _by_scatter}
+for _platform, _form in _FORMS.items():
+    mlir.register_lowering(poison_unless, mlir.lower_fun(_form, multiple_results=False), _platform)
