@@ -9,10 +9,13 @@ OTHER_PYTHONS ?= $(wildcard .venv-newest/bin/python)
 override TEXT := $(value TEXT)
 export TEXT
 
-.PHONY: demo test test-gpu-compiler lint bench docs check-site notebooks frameworks
+.PHONY: demo finetune test test-gpu-compiler lint bench docs check-site notebooks frameworks
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/train_text.py $${TEXT:+-- "$$TEXT"}
+
+finetune: $(VENV)/has-examples
+	$(BIN)/python examples/finetune.py $${TEXT:+-- "$$TEXT"}
 
 test: $(VENV)/has-test
 	$(BIN)/python -m pytest -q -n 2 $(PYTEST_ARGS)

@@ -5,7 +5,7 @@ import functools
 import json
 import math
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -20,7 +20,7 @@ PROMPTS = ["Hello", "The capital of France is", "To pad a batch of sequences, yo
 
 Weights = dict[str, jax.Array]
 Cache = list[tuple[jax.Array, jax.Array]]
-"""Each layer's keys and values, of shape [rows, heads, length, head width]."""
+"""Each layer's keys and values, of shape [rows, length, heads, head width]."""
 
 
 class Config(NamedTuple):
@@ -32,12 +32,28 @@ class Config(NamedTuple):
     eos_token_id: int
 
 
+class Sampling(NamedTuple):
+    """How the next token is chosen. Temperature 0 takes the likeliest."""
+
+    temperature: float = 0.0
+    top_k: int | None = None
+    top_p: float | None = None
+
+
+GREEDY = Sampling()
+
+
 def load(name: str = MODEL) -> tuple[Config, Weights, Tokenizer]:
     settings = json.loads(Path(hf_hub_download(name, "config.json")).read_bytes())
     tensors = load_file(hf_hub_download(name, "model.safetensors"))
     return (
         Config(*(settings[field] for field in Config._fields)),
-        {key.removeprefix("transformer."): jt.from_data(each) for key, each in tensors.items()},
+        {
+            name.removeprefix("transformer."): jt.from_data(tensor)
+            for name, tensor in tensors.items()
+            # The file also holds each layer's causal mask.
+            if not name.endswith((".attn.bias", ".attn.masked_bias"))
+        },
         Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")),
     )
 
@@ -56,83 +72,87 @@ def gelu(x: jax.Array) -> jax.Array:
     return 0.5 * x * (1 + jt.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
 
 
-def empty_cache(config: Config, segments: jax.Array) -> Cache:
-    rows, length = segments.shape
-    shape = (rows, config.n_head, length, config.n_embd // config.n_head)
-    return [(jt.zeros(shape, "float32"), jt.zeros(shape, "float32")) for _ in range(config.n_layer)]
-
-
-def forward(
+def hidden_states(
     config: Config,
     weights: Weights,
-    cache: Cache,
     tokens: jax.Array,
     segments: jax.Array,
-    start: jax.Array | int,
+    cache: Cache | None = None,
+    start: jax.Array | int = 0,
 ) -> tuple[jax.Array, Cache]:
-    """Logits for tokens that go at ``start`` in rows that ``segments`` lays out in full."""
+    """Final states for tokens that go at ``start`` in rows that ``segments`` lays out."""
     rows, count = tokens.shape
-    slots = jt.add(jt.arange(count), start)
-    mask = jt.narrow(jt.attention_mask(segments, causal=True), start, count, -2)
-    positions = jt.narrow(jt.positions(segments), start, count, -1)
+    own_segments, positions = (
+        jt.narrow(each, start, count, 1) for each in (segments, jt.positions(segments))
+    )
     x = jt.add(
         jt.index_select(weights["wte.weight"], tokens, 0),
         jt.index_select(weights["wpe.weight"], positions, 0),
     )
     norm, new_cache = functools.partial(layer_norm, config, weights), []
-    for index, (keys, values) in enumerate(cache):
+    for index in range(config.n_layer):
         layer = f"h.{index}"
         projected = linear(weights, f"{layer}.attn.c_attn", norm(f"{layer}.ln_1", x))
-        queries, new_keys, new_values = (
-            jt.swap_axes(jt.reshape(part, (rows, count, config.n_head, -1)), 1, 2)
-            for part in jt.chunk(projected, 3, -1)
+        by_head = jt.reshape(projected, (rows, count, 3 * config.n_head, -1))
+        queries, keys, values = jt.chunk(by_head, 3, 2)
+        if cache is not None:
+            keys = jt.narrow_assign(cache[index][0], start, keys, 1)
+            values = jt.narrow_assign(cache[index][1], start, values, 1)
+            new_cache.append((keys, values))
+        mixed = jt.attention(
+            queries, keys, values, own_segments, causal=True, key_segments=segments, offset=start
         )
-        # Each slot starts at zero and is written once, so adding is writing.
-        keys = jt.index_add(keys, slots, new_keys, 2)
-        values = jt.index_add(values, slots, new_values, 2)
-        new_cache.append((keys, values))
-        scores = jt.div(jt.matmul(queries, jt.swap_axes(keys, 2, 3)), math.sqrt(keys.shape[-1]))
-        mixed = jt.swap_axes(jt.matmul(jt.softmax(scores, where=mask), values), 1, 2)
         x = jt.add(x, linear(weights, f"{layer}.attn.c_proj", jt.reshape(mixed, x.shape)))
         hidden = gelu(linear(weights, f"{layer}.mlp.c_fc", norm(f"{layer}.ln_2", x)))
         x = jt.add(x, linear(weights, f"{layer}.mlp.c_proj", hidden))
-    return jt.matmul(norm("ln_f", x), jt.swap_axes(weights["wte.weight"], 0, 1)), new_cache
+    return norm("ln_f", x), new_cache
 
 
 @jt.checked(static_argnames="config")
 def logits(config: Config, weights: Weights, batch: jt.Batch) -> jax.Array:
     """The same for right-padded, left-padded and packed batches."""
-    return forward(config, weights, empty_cache(config, batch.segments), *batch, 0)[0]
+    return jt.matmul(hidden_states(config, weights, *batch)[0], weights["wte.weight"].T)
+
+
+def loss(
+    config: Config, weights: Weights, batch: jt.Batch, reduction: Literal["mean", "none"] = "mean"
+) -> jax.Array:
+    """Cross-entropy in nats, over the tokens that follow another in their sequence."""
+    targets, has_target = jt.next_token_targets(*batch)
+    hidden, head = hidden_states(config, weights, *batch)[0], weights["wte.weight"]
+    return jt.linear_cross_entropy(hidden, head, targets, where=has_target, reduction=reduction)
 
 
 def score(config: Config, weights: Weights, prompts: list[list[int]]) -> np.ndarray:
     """Each prompt's log-probability, given its first token."""
     batch = jt.pack(prompts, max(map(len, prompts)))
-    targets, has_target = jt.next_token_targets(*batch)
-    chosen = jt.gather(jt.log_softmax(logits(config, weights, batch)), targets[..., None], -1)
-    scored = jt.where(has_target, batch.segments, 0)
-    return jt.into_data(jt.pool(chosen[..., 0], scored, len(prompts), how="sum"))
+    losses = jt.checked(functools.partial(loss, config, reduction="none"))(weights, batch)
+    return 0 - jt.into_data(jt.pool(losses, batch.segments, len(prompts), how="sum"))
 
 
-def prefill(
-    config: Config, weights: Weights, tokens: jax.Array, segments: jax.Array
-) -> tuple[jax.Array, Cache]:
-    return decode_step(config, weights, empty_cache(config, segments), tokens, segments, 0)
-
-
+@jt.checked(static_argnames=("config", "sampling"), donate_argnames="cache")
 def decode_step(
-    config: Config, weights: Weights, cache: Cache, tokens: jax.Array, segments: jax.Array, at: int
+    config: Config,
+    sampling: Sampling,
+    weights: Weights,
+    tokens: jax.Array,
+    segments: jax.Array,
+    cache: Cache,
+    start: int,
+    key: jax.Array,
 ) -> tuple[jax.Array, Cache]:
-    scores, cache = forward(config, weights, cache, tokens, segments, at)
-    return jt.argmax(scores[:, -1], -1, keepdims=True), cache
+    hidden, cache = hidden_states(config, weights, tokens, segments, cache, start)
+    scores = jt.matmul(hidden[:, -1:], weights["wte.weight"].T)
+    return jt.categorical(jax.random.fold_in(key, start), scores, **sampling._asdict()), cache
 
 
-compiled_prefill = jt.checked(prefill, static_argnames="config")
-compiled_decode_step = jax.jit(decode_step, static_argnames="config", donate_argnames="cache")
-
-
-def continue_greedily(
-    config: Config, weights: Weights, prompts: list[list[int]], count: int
+def continue_prompts(
+    config: Config,
+    weights: Weights,
+    prompts: list[list[int]],
+    count: int,
+    sampling: Sampling = GREEDY,
+    seed: int = 0,
 ) -> list[list[int]]:
     """Left padding ends all prompts at one slot, so each step writes one column of the cache."""
     tokens, segments = jt.pad_stack(prompts, side="left")
@@ -140,11 +160,15 @@ def continue_greedily(
     if not 1 <= count <= room:
         raise ValueError(f"the longest prompt leaves room for 1 to {room} tokens, got {count}")
     segments = jt.pad(segments, [(0, 0), (0, count - 1)], mode="edge")
-    token, cache = compiled_prefill(config, weights, tokens, segments)
-    columns = [token]
-    for at in range(tokens.shape[1], segments.shape[1]):
-        token, cache = compiled_decode_step(config, weights, cache, token, segments, at)
-        columns.append(token)
+    shape = (*segments.shape, config.n_head, config.n_embd // config.n_head)
+    cache = [
+        (jt.zeros(shape, "float32"), jt.zeros(shape, "float32")) for _ in range(config.n_layer)
+    ]
+    columns, key = [], jax.random.key(seed)
+    # The first step takes the whole prompts, and each later one the tokens just chosen.
+    for start in [0, *range(tokens.shape[1], segments.shape[1])]:
+        tokens, cache = decode_step(config, sampling, weights, tokens, segments, cache, start, key)
+        columns.append(tokens)
     return jt.cat(columns, 1).tolist()
 
 
@@ -153,12 +177,24 @@ def main() -> None:
     parser.add_argument("prompts", nargs="*", default=PROMPTS)
     parser.add_argument("--tokens", type=int, default=20, help="how many to add to each prompt")
     parser.add_argument("--model", default=MODEL, help="a GPT-2 model on the Hugging Face Hub")
+    parser.add_argument(
+        "--temperature", type=float, help="by default 0, or 1 with --top-k or --top-p"
+    )
+    parser.add_argument("--top-k", type=int, help="sample from this many of the likeliest tokens")
+    parser.add_argument("--top-p", type=float, help="sample from the likeliest that have this mass")
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    temperature = arguments.temperature
+    if temperature is None:
+        temperature = 0.0 if arguments.top_k is None and arguments.top_p is None else 1.0
+    sampling = Sampling(temperature, arguments.top_k, arguments.top_p)
     config, weights, tokenizer = load(arguments.model)
     # An empty prompt starts a new document.
     prompts = [tokenizer.encode(text).ids or [config.eos_token_id] for text in arguments.prompts]
     try:
-        continuations = continue_greedily(config, weights, prompts, arguments.tokens)
+        continuations = continue_prompts(
+            config, weights, prompts, arguments.tokens, sampling, arguments.seed
+        )
     except ValueError as cause:
         parser.error(str(cause))
     scores = score(config, weights, prompts)

@@ -1,42 +1,32 @@
 """Train a small transformer on packed paragraphs of text."""
 
 import argparse
+import functools
 import itertools
 import math
-from collections.abc import Iterator
 from pathlib import Path
 
 import jax
 import numpy as np
 import transformer
-from text_data import NEWLINE, as_sequences, load_paragraphs, split
+from text_data import NEWLINE, as_sequences, epochs, mean_loss, read_or_exit, split
 from tqdm import tqdm
 from transformer import LENGTH, VOCABULARY, Params
 
 import jtensor as jt
 
-ROWS, STEPS = 8, 1000
+ROWS, STEPS = 1, 1200
+# How many bytes the model reads to sample the next.
+CONTEXT = 128
 # With more passes the model learns a short text by heart, and does badly on what is held out.
 MAX_PASSES = 8
 
 
-def take_rows(batch: jt.Batch, rows: np.ndarray) -> jt.Batch:
-    """Rows past the end come back as padding, so every batch has one shape."""
-    return jt.Batch(*(jt.index_select(array, rows, 0, mode="fill") for array in batch))
-
-
-def one_pass(packed: jt.Batch, order: np.ndarray) -> Iterator[jt.Batch]:
-    order = np.pad(order, (0, -len(order) % ROWS), constant_values=-1)
-    return (take_rows(packed, rows) for rows in order.reshape(-1, ROWS))
-
-
-def train(packed: jt.Batch, steps: int) -> Params:
+def train(sequences: list[np.ndarray], steps: int) -> Params:
     params, optimizer = transformer.init(jax.random.key(0)), transformer.make_optimizer(steps)
     state = optimizer.init(params)
-    train_step = jax.jit(transformer.make_train_step(optimizer), donate_argnums=(0, 1))
-    rng = np.random.default_rng(0)
-    epochs = (one_pass(packed, rng.permutation(len(packed.data))) for _ in itertools.count())
-    batches = itertools.islice(itertools.chain.from_iterable(epochs), steps)
+    train_step = jt.checked(transformer.make_train_step(optimizer))
+    batches = itertools.islice(jt.pack_batches(epochs(sequences), LENGTH, rows=ROWS), steps)
     with tqdm(batches, "training", total=steps) as progress:
         for batch in progress:
             params, state, loss = train_step(params, state, batch)
@@ -45,10 +35,8 @@ def train(packed: jt.Batch, steps: int) -> Params:
 
 
 def held_out_loss(params: Params, sequences: list[np.ndarray]) -> float:
-    packed, loss = jt.pack(sequences, LENGTH), jax.jit(transformer.loss)
-    batches = list(one_pass(packed, np.arange(len(packed.data))))
-    targets = [jt.sum(jt.next_token_targets(*batch)[1]) for batch in batches]
-    return float(np.average([loss(params, batch) for batch in batches], weights=targets))
+    loss = functools.partial(jt.checked(transformer.loss), params)
+    return mean_loss(loss, jt.pack_batches(sequences, LENGTH, rows=ROWS))
 
 
 def baseline_loss(training: list[np.ndarray], held_out: list[np.ndarray]) -> float:
@@ -61,14 +49,13 @@ def baseline_loss(training: list[np.ndarray], held_out: list[np.ndarray]) -> flo
 @jax.jit
 def next_byte(params: Params, context: jt.Batch, key: jax.Array) -> jax.Array:
     scores = jt.pool(transformer.logits(params, context), context.segments, 1, how="last")
-    return jax.random.categorical(key, jt.div(scores[0], 0.6))
+    return jt.categorical(key, scores[0], temperature=0.6)
 
 
 def sample(params: Params, count: int = 240) -> str:
     written = [NEWLINE]
     for key in jax.random.split(jax.random.key(1), count):
-        # A row's last position never has a target, so the model has not learnt to read it.
-        context = jt.pad_stack([written[1 - LENGTH :]], length=LENGTH)
+        context = jt.pad_stack([written], length=CONTEXT, truncate=True, keep="end")
         written.append(next_byte(params, context, key).item())
     text = bytes(written).decode(errors="replace")
     return "".join(each if each.isprintable() else " " for each in text).strip()
@@ -92,22 +79,16 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.steps is not None and arguments.steps < 1:
         parser.error(f"--steps must be at least 1, got {arguments.steps}")
-    try:
-        paragraphs = load_paragraphs(arguments.text)
-    except (OSError, UnicodeDecodeError) as cause:
-        parser.error(f"cannot read {arguments.text} as UTF-8 text: {cause}")
+    paragraphs = read_or_exit(parser, arguments.text)
     training, held_out = split(as_sequences(paragraphs, LENGTH))
     if not training:
         parser.error(f"{arguments.text} has too little text to hold some out; add paragraphs")
 
     compiled = record_compilations()
-    packed = jt.pack(training, LENGTH)
-    print(
-        f"{len(paragraphs)} paragraphs; the training part fills {len(packed.data)} rows of "
-        f"{LENGTH} bytes to {jt.mean(packed.mask).item():.1%}"
-    )
-    steps = arguments.steps or min(STEPS, MAX_PASSES * math.ceil(len(packed.data) / ROWS))
-    params = train(packed, steps)
+    size = sum(map(len, training))
+    print(f"{len(paragraphs)} paragraphs; training on {size:,} bytes, packed in rows of {LENGTH:,}")
+    steps = arguments.steps or min(STEPS, MAX_PASSES * math.ceil(size / (ROWS * LENGTH)))
+    params = train(training, steps)
     print(f"held-out loss: {held_out_loss(params, held_out):.3f} nats per byte")
     print(f"byte-frequency baseline: {baseline_loss(training, held_out):.3f} nats per byte")
     print(f"compilations of the training step: {compiled.count('jit(train_step)')}")

@@ -4,18 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 
 import jtensor as jt
 
-VOCABULARY, LENGTH = 256, 128
-WIDTH, HEADS, LAYERS = 96, 4, 2
+VOCABULARY, LENGTH = 256, 1024
+WIDTH, HEADS, LAYERS = 96, 3, 2
 
 Params = dict[str, Any]
 
 
 def init(key: jax.Array) -> Params:
-    keys = iter(jax.random.split(key, 3 + 4 * LAYERS))
+    keys = iter(jax.random.split(key, 2 + 4 * LAYERS))
 
     def matrix(rows: int, columns: int) -> jax.Array:
         return jt.randn(next(keys), (rows, columns), std=0.04, dtype="float32")
@@ -30,9 +31,8 @@ def init(key: jax.Array) -> Params:
 
     return {
         "bytes": matrix(VOCABULARY, WIDTH),
-        "positions": matrix(LENGTH, WIDTH),
         "layers": [layer() for _ in range(LAYERS)],
-        "head": matrix(WIDTH, VOCABULARY),
+        "head": matrix(VOCABULARY, WIDTH),
     }
 
 
@@ -40,39 +40,42 @@ def normalise(x: jax.Array) -> jax.Array:
     return jt.mul(x, jt.rsqrt(jt.add(jt.mean(jt.mul(x, x), -1, keepdims=True), 1e-6)))
 
 
-def attend(layer: Params, x: jax.Array, mask: jax.Array) -> jax.Array:
-    queries, keys, values = (
-        jt.swap_axes(jt.reshape(part, (len(x), HEADS, -1)), 0, 1)
-        for part in jt.chunk(jt.matmul(x, layer["qkv"]), 3, -1)
-    )
-    scores = jt.matmul(jt.mul(queries, (WIDTH // HEADS) ** -0.5), jt.swap_axes(keys, 1, 2))
-    mixed = jt.matmul(jt.softmax(scores, where=mask), values)
-    return jt.matmul(jt.reshape(jt.swap_axes(mixed, 0, 1), x.shape), layer["out"])
+def rotate(x: jax.Array, positions: jax.Array) -> jax.Array:
+    """Turn pairs of features by their position, so that scores depend on distances."""
+    first, second = jt.chunk(x, 2, -1)
+    speeds = jnp.geomspace(1, 1e-3, first.shape[-1], dtype="float32")
+    angles = jt.mul(positions[..., None, None], speeds)
+    cos, sin = jt.cos(angles), jt.sin(angles)
+    return jt.cat([first * cos - second * sin, first * sin + second * cos], -1)
 
 
-def row_logits(params: Params, tokens: jax.Array, segments: jax.Array) -> jax.Array:
-    """Scores for the next byte at each place in one row."""
-    mask = jt.attention_mask(segments, causal=True)
-    x = jt.add(
-        jt.index_select(params["bytes"], tokens, 0),
-        jt.index_select(params["positions"], jt.positions(segments), 0),
-    )
+def attend(layer: Params, x: jax.Array, segments: jax.Array, positions: jax.Array) -> jax.Array:
+    projected = jt.reshape(jt.matmul(x, layer["qkv"]), (*segments.shape, 3 * HEADS, -1))
+    queries, keys, values = jt.chunk(projected, 3, -2)
+    queries, keys = rotate(queries, positions), rotate(keys, positions)
+    mixed = jt.attention(queries, keys, values, segments, causal=True)
+    return jt.matmul(jt.reshape(mixed, x.shape), layer["out"])
+
+
+def hidden_states(params: Params, batch: jt.Batch) -> jax.Array:
+    x, positions = jt.index_select(params["bytes"], batch.data, 0), jt.positions(batch.segments)
     for layer in params["layers"]:
-        x = jt.add(x, attend(layer, normalise(x), mask))
+        x = jt.add(x, attend(layer, normalise(x), batch.segments, positions))
         hidden = jt.clamp(jt.matmul(normalise(x), layer["up"]), min=0)
         x = jt.add(x, jt.matmul(hidden, layer["down"]))
-    return jt.matmul(normalise(x), params["head"])
+    return normalise(x)
 
 
 def logits(params: Params, batch: jt.Batch) -> jax.Array:
-    return jax.vmap(row_logits, (None, 0, 0))(params, *batch)
+    """Scores for the next byte at each place."""
+    return jt.matmul(hidden_states(params, batch), params["head"].T)
 
 
 def loss(params: Params, batch: jt.Batch) -> jax.Array:
     """Mean cross-entropy in nats, over the bytes that follow another in their sequence."""
     targets, has_target = jt.next_token_targets(*batch)
-    log_likelihood = jt.gather(jt.log_softmax(logits(params, batch)), targets[..., None], -1)
-    return jt.neg(jt.mean(log_likelihood[..., 0], where=has_target))
+    hidden = hidden_states(params, batch)
+    return jt.linear_cross_entropy(hidden, params["head"], targets, where=has_target)
 
 
 def make_optimizer(steps: int) -> optax.GradientTransformation:

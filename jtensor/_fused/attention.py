@@ -20,10 +20,10 @@ from jtensor._checking.indices import as_positions
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import storable_scalar
-from jtensor._fused import cpu_blocks, diagonals
+from jtensor._fused import cpu_schedule, diagonal_schedule
 from jtensor._fused.products import Multiplier, common_float, multiplier_for, per_backend
 from jtensor._fused.rows import devices_sharing, varying_like, vmap_adds_rows
-from jtensor._fused.tiles import Problem, Softmax, attend_at_once
+from jtensor._fused.tiles import Problem, Softmax, attend_at_once, upstream_of
 from jtensor._fused.visibility import FAR, work_out_sight
 from jtensor._kernels import kernel
 from jtensor._ops.numerics import masked
@@ -34,7 +34,7 @@ _SHORT = 128
 
 class _Plan(NamedTuple):
     multiply: Multiplier
-    cpu_block_sizes: cpu_blocks.Sizes
+    cpu_tile_sizes: cpu_schedule.Sizes
 
 
 def attention(
@@ -156,7 +156,7 @@ def _attention(
     if not is_symbolic(length * keys) and max(length, keys) <= _SHORT:
         return convert(attend_at_once(problem, multiply.widened()), dtype)
     unbroken = key_segments is None and window is None
-    plan = _Plan(multiply, cpu_blocks.block_sizes(length, keys, heads, unbroken))
+    plan = _Plan(multiply, cpu_schedule.tile_sizes(length, keys, heads, unbroken))
     return convert(_attend(plan, varying_like(problem, problem)), dtype)
 
 
@@ -167,8 +167,8 @@ def _run(direction: Literal["forward", "backward"], plan: _Plan, *arguments: Any
     def run(*arguments: Any) -> Any:
         def form(on_cpu: bool, multiply: Multiplier) -> Any:
             if on_cpu and devices_sharing(*jax.tree.leaves(arguments)) == 1:
-                return getattr(cpu_blocks, direction)(multiply, plan.cpu_block_sizes, *arguments)
-            return getattr(diagonals, direction)(multiply, *arguments)
+                return getattr(cpu_schedule, direction)(multiply, plan.cpu_tile_sizes, *arguments)
+            return getattr(diagonal_schedule, direction)(multiply, *arguments)
 
         return per_backend(form, plan.multiply)
 
@@ -187,7 +187,7 @@ def _attend_and_keep(plan: _Plan, problem: Problem) -> tuple[jax.Array, tuple[Pr
 
 def _pull_back(plan: _Plan, kept: tuple[Problem, Softmax], cotangent: jax.Array) -> tuple[Problem]:
     problem, result = kept
-    query, key, value = _run("backward", plan, problem, result, cotangent)
+    query, key, value = _run("backward", plan, problem, upstream_of(result, cotangent))
     scale = jnp.expand_dims(problem.scale, (-3, -2, -1))
     by_scale = masked(query * problem.query.astype(query.dtype), result.total != 0)
     gradients = jax.tree.map(lambda _: None, problem)._replace(

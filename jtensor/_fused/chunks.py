@@ -79,19 +79,19 @@ def _chunk_size(shape: Shape, classes: Size, most_logits: int, devices: int) -> 
 
 
 def _counted_first(labels: jax.Array, size: Size) -> jax.Array:
-    """The positions of one row that count, and then its length, up to a multiple of ``size``."""
-    (length,), counted = labels.shape, labels >= 0
-    slots = -(-length // size) * size
-    places = jnp.where(counted, jnp.cumsum(counted, dtype=labels.dtype) - 1, slots)
-    order = jnp.full(slots, length, labels.dtype)
-    return order.at[places].set(lax.iota(labels.dtype, length), mode="drop")
+    """The positions of each row that count, and then its length, up to a multiple of ``size``."""
+    axis, length = labels.ndim - 1, labels.shape[-1]
+    beyond = jnp.asarray(length, labels.dtype)
+    positions = lax.broadcasted_iota(labels.dtype, labels.shape, axis)
+    order = lax.sort(jnp.where(labels >= 0, positions, beyond), is_stable=False)
+    return lax.pad(order, beyond, [(0, 0, 0)] * axis + [(0, -(-length // size) * size - length, 0)])
 
 
 def _sweep_rows(
     multiply: Multiplier, head: Head, labels: jax.Array, shares: jax.Array, wanted: Head, size: Size
 ) -> tuple[jax.Array, Head]:
     axis, dtype = labels.ndim - 1, multiply.sum_dtype
-    order = over_rows(lambda row: _counted_first(row, size), axis)(labels)
+    order = _counted_first(labels, size)
     weight = head.weight.astype(multiply.dtype)
     write = over_rows(lambda row, at, values: row.at[at].set(values, mode="drop"), axis)
 
@@ -123,8 +123,8 @@ def _sweep_rows(
     blank = Head(
         *(jnp.zeros(s, dtype) if on else None for s, on in zip(shapes, wanted, strict=True))
     )
-    counted = (labels >= 0).sum(-1, dtype=labels.dtype)
-    steps = most_steps(-(-counted // jnp.asarray(size, labels.dtype)))
+    firsts = order.reshape(*labels.shape[:-1], order.shape[-1] // size, size)[..., 0]
+    steps = most_steps((firsts < labels.shape[-1]).sum(-1, dtype=labels.dtype))
     state = varying_like((jnp.zeros(labels.shape, dtype), blank), labels)
     return lax.fori_loop(jnp.zeros_like(steps), steps, step, state)
 

@@ -4,6 +4,7 @@ Axes: ``q`` and ``k`` are queries and keys, ``h`` and ``g`` their heads, and ``d
 widths of keys and values. Leading axes hold further tiles.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -58,16 +59,13 @@ class Tile(NamedTuple):
 
 
 class Upstream(NamedTuple):
-    """What the backward pass needs of a block of queries, made once for all its tiles."""
+    """What the backward pass needs for each query, with the axes of a `Softmax`."""
 
-    peak: jax.Array
     cotangent: jax.Array
-    """``... h q e``, divided by the query's total weight."""
+    """Divided by the query's total weight."""
+    peak: jax.Array
     baseline: jax.Array
-    """The product of the cotangent with the result."""
-    # With the tile-sized operand on the right of each product, no tile has to be transposed.
-    cotangent_by_width: jax.Array
-    query_by_width: jax.Array
+    """The product of that cotangent with the result."""
 
 
 def heads_first(block: jax.Array, ids: jax.Array) -> jax.Array:
@@ -134,35 +132,42 @@ def attend(seen: Softmax, tile: Tile, multiply: Multiplier) -> Softmax:
     return Softmax(seen.mixed * fading + mixed, peak, seen.total * fading + total)
 
 
-def normalised(seen: Softmax) -> Softmax:
-    """End a running softmax. A query that saw nothing gets zeros in all three."""
-    saw = seen.total != 0
-    return Softmax(seen.mixed / masked(seen.total, saw, 1), masked(seen.peak, saw), seen.total)
+def finished(seen: Softmax) -> Softmax:
+    """End a running softmax, and put the length first. A query that saw nothing gets zeros."""
+    mixed = seen.mixed / masked(seen.total, seen.total != 0, 1)
+    return jax.tree.map(length_first, seen._replace(mixed=mixed))
 
 
-def upstream_of(
-    query: jax.Array, result: Softmax, cotangent: jax.Array, key_heads: int
-) -> Upstream:
+def upstream_of(result: Softmax, cotangent: jax.Array) -> Upstream:
     saw = result.total != 0
     cotangent = masked(cotangent / masked(result.total, saw, 1), saw)
     # The select also keeps XLA's CPU backend from fusing product and sum, which it runs slowly.
     baseline = masked(cotangent * result.mixed, saw).sum(-1, keepdims=True)
-    by_width = (_by_key_head(each, key_heads).swapaxes(-1, -2) for each in (cotangent, query))
-    return Upstream(result.peak, cotangent, baseline, *by_width)
+    return Upstream(cotangent, result.peak, baseline)
 
 
-def pull_back(
-    upstream: Upstream, tile: Tile, multiply: Multiplier
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Recompute a tile, for its share of the gradients, which still lack the factor ``scale``.
+def backward_step(
+    query: jax.Array, upstream: Upstream, key_heads: int, multiply: Multiplier
+) -> Callable[[Tile], tuple[jax.Array, jax.Array, jax.Array]]:
+    """For a block of queries, the function that recomputes a tile and gives its gradients.
 
-    The query's has the query's axes. Those of key and value are ``... g d k`` and ``... g e k``.
+    Those of query and key still lack the factor ``scale``. The query's has the query's axes, and
+    those of key and value are ``... g d k`` and ``... g e k``.
     """
-    weights = jnp.exp(_scores(tile, multiply) - upstream.peak)
-    by_weight = _for_queries(multiply, "...qe,...ke->...qk", upstream.cotangent, tile.value)
-    by_score = weights * (by_weight - upstream.baseline)
-    return (
-        _for_queries(multiply, "...qk,...kd->...qd", by_score, tile.key),
-        _for_keys(multiply, upstream.query_by_width, by_score),
-        _for_keys(multiply, upstream.cotangent_by_width, weights),
+    cotangent, peak, baseline = (each.swapaxes(-2, -3) for each in upstream)
+    # With the tile-sized operand on the right of each product, no tile has to be transposed.
+    query_by_width, cotangent_by_width = (
+        _by_key_head(each, key_heads).swapaxes(-1, -2) for each in (query, cotangent)
     )
+
+    def step(tile: Tile) -> tuple[jax.Array, jax.Array, jax.Array]:
+        weights = jnp.exp(_scores(tile, multiply) - peak)
+        by_weight = _for_queries(multiply, "...qe,...ke->...qk", cotangent, tile.value)
+        by_score = weights * (by_weight - baseline)
+        return (
+            _for_queries(multiply, "...qk,...kd->...qd", by_score, tile.key),
+            _for_keys(multiply, query_by_width, by_score),
+            _for_keys(multiply, cotangent_by_width, weights),
+        )
+
+    return step

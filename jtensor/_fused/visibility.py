@@ -52,8 +52,9 @@ def work_out_sight(
     causal: bool,
     window: jax.Array | None,
 ) -> tuple[Sight, jax.Array]:
-    """The sight of queries of ``shape``, and the keys' ids, with 0 for those beyond all sight."""
+    """The sight of queries of ``shape``, and the keys' ids in the same dtype as theirs."""
     axis, key_shape = len(shape) - 1, (*shape[:-1], keys)
+    is_cache = offset is not None
     offset = jnp.asarray(keys - shape[-1], POSITION) if offset is None else _bounded(offset)
     offset = jnp.broadcast_to(jnp.expand_dims(offset, -1), shape)
     position = lax.broadcasted_iota(POSITION, shape, axis) + offset
@@ -71,6 +72,8 @@ def work_out_sight(
         reach = _bounded(window) - 1
         first, last = jnp.maximum(first, position - reach), jnp.minimum(last, position + reach)
     sight = Sight(ids, first, last).only((first <= last) & (ids != 0))
+    if not is_cache:
+        return sight, key_ids
     # The unwritten end of a cache is padding too, whatever it holds.
     key_position = lax.broadcasted_iota(POSITION, key_shape, axis)
     seen = (key_position >= sight.first.min(-1, keepdims=True)) & (
@@ -112,11 +115,3 @@ def _alike(*ids: jax.Array) -> list[jax.Array]:
     """Ids are not negative, so the widest unsigned dtype holds those of any two dtypes."""
     dtype = f"uint{8 * max(4, *(each.dtype.itemsize for each in ids))}"
     return [each.astype(dtype) for each in ids]
-
-
-def even_block(length: Size, most: int) -> Size:
-    """A block size of at most ``most`` that covers ``length`` with little to spare."""
-    if is_symbolic(length):
-        return jax.core.min_dim(length, most)
-    blocks = -(-length // most)
-    return min(length, -(-length // (16 * blocks)) * 16)

@@ -154,9 +154,52 @@ def test_gpt2_matches_transformers(distilgpt2, torch):
     np.testing.assert_allclose(gpt2.score(*model, prompts), scores, atol=2e-3)
 
     with compilations() as compiled:
-        continuations = gpt2.continue_greedily(*model, prompts, 12)
-    assert compiled.count("jit(decode_step)") == 1
+        continuations = gpt2.continue_prompts(*model, prompts, 12)
+    assert compiled.count("jit(decode_step)") == 2  # For the prompts, and for one token.
     for prompt, added in zip(prompts, continuations, strict=True):
         ids = torch.tensor([prompt])
         options = {"attention_mask": torch.ones_like(ids), "do_sample": False, "pad_token_id": 0}
         assert reference.generate(ids, max_new_tokens=12, **options)[0].tolist() == prompt + added
+
+
+@pytest.mark.once
+def test_gpt2_loss_and_gradients_on_a_packed_batch_match_transformers(distilgpt2, torch):
+    gpt2, (config, weights), reference, _ = distilgpt2
+    tokenizer = gpt2.load()[2]
+    texts = [each.tobytes().decode() for each in load_paragraphs(None)[:9]]
+    sequences = [tokenizer.encode(text).ids for text in texts]
+    batch = jt.pack(sequences, 200)
+    assert len(batch.data) < len(sequences)
+    loss, gradients = jt.checked(jax.value_and_grad(gpt2.loss, 1), static_argnums=0)(
+        config, weights, batch
+    )
+    padded = jt.pad_stack(sequences, device="host")
+    ids, real = torch.tensor(padded.data).long(), torch.tensor(padded.segments > 0)
+    parameters = dict(reference.requires_grad_(True).transformer.named_parameters())
+    wanted = reference(ids, attention_mask=real, labels=ids.where(real, -100)).loss
+    slopes = torch.autograd.grad(wanted, list(parameters.values()))
+    reference.requires_grad_(False)
+    assert loss.item() == pytest.approx(wanted.item(), 1e-5)
+    assert gradients.keys() == parameters.keys()
+    for name, slope in zip(parameters, slopes, strict=True):
+        bound = 1e-3 * slope.abs().max().item()
+        np.testing.assert_allclose(gradients[name], slope.numpy(), 0, bound, err_msg=name)
+
+
+@pytest.mark.once
+@pytest.mark.usefixtures("transformers")
+def test_fine_tuning_lowers_the_held_out_loss(tmp_path):
+    (tmp_path / "text").write_text(topics["assignment"], "utf-8")
+    output = finish(start("finetune.py", tmp_path / "text", "--steps", 4, "--length", 160))
+    before, after = map(float, re.findall(r"([\d.]+) nats per token", output))
+    assert after < before
+    assert "tokens a second" in output
+
+
+@pytest.mark.once
+@pytest.mark.usefixtures("transformers")
+def test_gpt2_samples_from_the_command_line():
+    options = ["--tokens", 9, "--top-k", 40, "--top-p", 0.9]
+    first, second = finish(start("gpt2.py", "Hello", "Hello", *options)).splitlines()
+    assert first != second
+    assert first.split("->")[0] == second.split("->")[0]

@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jtensor._arguments.shapes import is_symbolic, replace_size
+from jtensor._arguments.shapes import is_symbolic
 from jtensor._arguments.types import Size
 from jtensor._fused import tiles
+from jtensor._fused.blocks import even_block, join, split, split_sight
 from jtensor._fused.products import Multiplier
 from jtensor._fused.rows import varying_like
-from jtensor._fused.tiles import Problem, Softmax, Tile
-from jtensor._fused.visibility import FAR, POSITION, even_block
+from jtensor._fused.tiles import Problem, Softmax, Tile, Upstream
+from jtensor._fused.visibility import FAR, POSITION
 from jtensor._ops.numerics import masked
 
 State = TypeVar("State")
@@ -41,30 +42,12 @@ class _Blocks:
         self.axis, self.scale = problem.scale.ndim, problem.scale
         self.queries, self.keys = problem.sight.ids.shape[-1], problem.key_ids.shape[-1]
         self.query_size, self.key_size = _block_sizes(self.queries, self.keys)
-        sight = jax.tree.map(lambda each: self._split(each, self.query_size), problem.sight)
-        self.sight = sight.only(sight.ids != 0)
-        self.query = self.read(problem.query).astype(multiply.dtype)
-        self.key_ids = self._split(problem.key_ids, self.key_size)
-        self.key, self.value = (
-            tiles.heads_first(self._split(each, self.key_size), self.key_ids)
-            for each in (problem.key, problem.value)
-        )
-        self.key_blocks = self.key_ids.shape[self.axis]
-
-    def _split(self, array: jax.Array, size: Size) -> jax.Array:
-        length = array.shape[self.axis]
-        blocks = -(-length // size)
-        widths = replace_size(((0, 0, 0),) * array.ndim, self.axis, (0, blocks * size - length, 0))
-        padded = lax.pad(array, jnp.zeros_like(array, shape=()), widths)
-        return padded.reshape(replace_size(array.shape, self.axis, blocks, size))
-
-    def join(self, array: jax.Array, length: Size) -> jax.Array:
-        blocks, size, *rest = array.shape[self.axis :]
-        joined = array.reshape(*self.scale.shape, blocks * size, *rest)
-        return lax.slice_in_dim(joined, 0, length, axis=self.axis)
-
-    def read(self, array: jax.Array) -> jax.Array:
-        return tiles.heads_first(self._split(array, self.query_size), self.sight.ids)
+        self.sight = split_sight(problem.sight, self.query_size)
+        query = split(problem.query, self.axis, self.query_size)
+        self.query = tiles.heads_first(query, self.sight.ids).astype(multiply.dtype)
+        of_keys = problem.key, problem.value, problem.key_ids
+        key, value, self.key_ids = split(of_keys, self.axis, self.key_size)
+        self.key, self.value = (tiles.heads_first(each, self.key_ids) for each in (key, value))
 
     def _tile(self, chosen: jax.Array | None) -> Tile:
         key, value, ids = (
@@ -89,7 +72,7 @@ class _Blocks:
         own = lax.broadcasted_iota(POSITION, live.shape, self.axis)
         lowest = masked(self.sight.first // self.key_size - own, live, FAR).min()
         highest = masked(self.sight.last // self.key_size - own, live, -FAR).max()
-        count = jnp.asarray(self.key_blocks, POSITION)
+        count = jnp.asarray(self.key_ids.shape[self.axis], POSITION)
 
         def step(shift: jax.Array, state: State) -> State:
             # Diagonals wrap around, so that no more are needed than there are blocks of keys.
@@ -106,26 +89,22 @@ def forward(multiply: Multiplier, problem: Problem) -> Softmax:
         lambda seen, tile, _: tiles.attend(seen, tile, multiply),
         tiles.nothing_seen(blocks.query, problem.value.shape[-1], multiply),
     )
-    return jax.tree.map(
-        lambda each: blocks.join(tiles.length_first(each), blocks.queries), tiles.normalised(seen)
-    )
+    return join(tiles.finished(seen), blocks.axis, blocks.queries)
 
 
-def backward(
-    multiply: Multiplier, problem: Problem, result: Softmax, cotangent: jax.Array
-) -> tuple[jax.Array, ...]:
+def backward(multiply: Multiplier, problem: Problem, upstream: Upstream) -> tuple[jax.Array, ...]:
     blocks = _Blocks(problem, multiply)
-    result, cotangent = jax.tree.map(blocks.read, (result, cotangent))
-    upstream = tiles.upstream_of(blocks.query, result, cotangent, problem.key.shape[-2])
+    upstream = split(upstream, blocks.axis, blocks.query_size)
+    gradients_of = tiles.backward_step(blocks.query, upstream, problem.key.shape[-2], multiply)
 
     def visit(sums: Any, tile: Tile, chosen: jax.Array | None) -> Any:
-        query, key, value = tiles.pull_back(upstream, tile, multiply)
+        query, key, value = gradients_of(tile)
         return sums[0] + query, blocks.add(sums[1], key, chosen), blocks.add(sums[2], value, chosen)
 
     operands = blocks.query, blocks.key.swapaxes(-1, -2), blocks.value.swapaxes(-1, -2)
     blank = tuple(jnp.zeros(each.shape, multiply.sum_dtype) for each in operands)
     query, *of_keys = blocks.visit(visit, blank)
     return (
-        blocks.join(tiles.length_first(query), blocks.queries),
-        *(blocks.join(jnp.moveaxis(each, -1, -3), blocks.keys) for each in of_keys),
+        join(tiles.length_first(query), blocks.axis, blocks.queries),
+        *(join(jnp.moveaxis(each, -1, -3), blocks.axis, blocks.keys) for each in of_keys),
     )
