@@ -13,7 +13,7 @@ from jtensor._arguments.arrays import NUMBER_OR_ARRAY, Tracer, as_source
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER, KIND
 from jtensor._arguments.errors import ArgumentTypeError, error
-from jtensor._arguments.host import host_cast, host_dtype
+from jtensor._arguments.host import host_cast, host_dtype, on_host
 from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype
 from jtensor._arguments.shapes import MAX_RANK
 
@@ -93,9 +93,10 @@ def _stack(items: Sequence[Any], name: str, depth: int) -> Any:
             raise _ragged(name, f"items of shapes {parts[0].shape} and {part.shape}")
     if any(isinstance(part, Tracer) for part in parts):
         return _stack_traced(items, parts, name)
+    parts = [on_host(part, name) for part in parts]
     dtypes = {part.dtype for part in parts}
     if len(dtypes) == 1:
-        return np.array([np.asarray(part) for part in parts])
+        return np.array(parts)
     if all(FLOAT <= KIND.get(dtype, INTEGER) < COMPLEX for dtype in dtypes):
         return np.array([np.asarray(part, np.float64) for part in parts])
     return as_data([part.tolist() for part in parts], name)

@@ -10,6 +10,7 @@ import numpy as np
 from jtensor._arguments.arrays import Tracer, as_source
 from jtensor._arguments.dtypes import INTEGER, INTEGER_RANGE, KIND, X64_HINT, default_dtype
 from jtensor._arguments.errors import error, show, wrong_type
+from jtensor._arguments.host import on_host
 from jtensor._arguments.types import Shape, Size
 
 Entry = TypeVar("Entry")
@@ -38,7 +39,7 @@ def _read_int(value: Any, name: str) -> int:
     if isinstance(value, int) or hasattr(value, "dtype"):
         array = as_source(value, name)
         if array.ndim == 0 and KIND.get(array.dtype) == INTEGER:
-            return int(array)
+            return int(on_host(array, name))
     raise wrong_type(name, "an integer", value)
 
 
@@ -66,7 +67,7 @@ def as_ints(values: Any, name: str) -> Shape:
             return tuple(values.as_list())
         if len(getattr(values, "shape", ())) != 1:
             return (as_int(values, name),)
-        values = np.asarray(as_source(values, name))
+        values = on_host(as_source(values, name), name)
     if len(values[: MAX_RANK + 1]) > MAX_RANK:
         raise error(ValueError, f"{name} must have at most {MAX_RANK} entries, got more")
     return tuple([as_int(value, name) for value in values])

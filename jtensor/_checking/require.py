@@ -9,10 +9,10 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.arrays import Tracer, without_gradient
-from jtensor._arguments.errors import called_function, error, show
+from jtensor._arguments.errors import called_function, error
 from jtensor._arguments.host import on_host
 from jtensor._arguments.shapes import is_symbolic
-from jtensor._checking.reports import checking, first_where, only, recorded
+from jtensor._checking.reports import checking, fill_in, first_where, only, recorded
 from jtensor._kernels import Kernel, kernel
 
 Verdict = jax.Array | None
@@ -54,7 +54,7 @@ def require(
         if _on_host(_run_now(_all_pass, operands, test, settings)):
             return None
         culprits = list(map(_on_host, _run_now(_culprits, operands, test, settings)))
-    raise error(kind, message.format(*map(show, culprits)))
+    raise error(kind, fill_in(message, dict(enumerate(culprits))))
 
 
 def _marked(
@@ -84,9 +84,8 @@ def _run_now(check: Kernel, *arguments: Any) -> Any:
 def _is_cheap_on_host(operand: Any) -> bool:
     if not isinstance(operand, jax.Array):
         return True
-    return operand.size <= _HOST_ELEMENTS and [each.platform for each in operand.devices()] == [
-        "cpu"
-    ]
+    platforms = [each.platform for each in operand.devices()]
+    return operand.size <= _HOST_ELEMENTS and platforms == ["cpu"] and operand.is_fully_addressable
 
 
 def _for_device(operand: Any) -> Any:

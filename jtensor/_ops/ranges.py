@@ -22,7 +22,7 @@ from jtensor._arguments.dtypes import (
     working_dtype,
 )
 from jtensor._arguments.errors import ArgumentTypeError, error, show, wrong_type
-from jtensor._arguments.host import host_cast
+from jtensor._arguments.host import host_cast, on_host
 from jtensor._arguments.shapes import (
     as_int,
     index_dtype,
@@ -112,7 +112,7 @@ def _as_bound(value: Any, name: str) -> Any:
         require_real(scalar.dtype, name)
         if KIND[scalar.dtype] == BOOL:
             raise wrong_type(name, "an integer or a float", value)
-    number = scalar.item()
+    number = on_host(scalar, name).item()
     if not abs(number) < 2**1000:
         raise error(ValueError, f"{name} must be finite and below 2**1000, got {show(number)}")
     return number

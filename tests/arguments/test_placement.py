@@ -1,5 +1,7 @@
 """``device=``, `to_device` and what ``*_like`` inherits."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,7 @@ import pytest
 from jax import P
 from jax.sharding import AxisType, NamedSharding
 from meshes import each_axis_type, four_devices, make_mesh
+from processes import free_address, run_together
 
 import jtensor as jt
 
@@ -190,3 +193,9 @@ def test_a_tensorflow_template_is_not_read(tensorflow, monkeypatch):
     monkeypatch.delattr(type(template).__mro__[1], "numpy")
     result = jt.zeros_like(template)
     assert (result.shape, result.dtype) == ((2, 3), "int16")
+
+
+@pytest.mark.slow
+def test_a_sharding_over_two_processes():
+    script, address = Path(__file__).with_name("two_processes.py"), free_address()
+    run_together([script, address, 0], [script, address, 1], devices=2)
