@@ -13,10 +13,11 @@ from jtensor._arguments.types import ArrayLike, DeviceLike, IntLike, IntsLike
 from jtensor._batches.batch import Batch
 from jtensor._batches.buckets import as_bucket_sizes
 from jtensor._batches.packing import plan_rows
+from jtensor._batches.planning import packed_plan, padded_plan
 from jtensor._batches.reading import Columns, Example, Keys, as_keys, read_sequences
 from jtensor._batches.segments import ID
 from jtensor._batches.streaming import Entry, LookAhead, Stream
-from jtensor._batches.writing import DTypes, PadValues, Plan, corner_mask, transfer, write
+from jtensor._batches.writing import DTypes, PadValues, transfer, write
 from jtensor._ops.padding import SIDES
 
 Keep: TypeAlias = Literal["start", "end"]
@@ -83,9 +84,8 @@ def pad_stack(
     rows = len(read) if rows is None else as_size(rows, "rows")
     if rows < len(read):
         raise _too_few("rows", rows, len(read), rows)
-    mask = corner_mask(read.extents, (rows, *sizes), as_choice(side, SIDES, "side"))
-    plan = Plan(mask, range(len(read)), _as_count(count, len(read), rows))
-    return transfer(write(read, plan, value, dtype), device)
+    plan = padded_plan(read.extents, (rows, *sizes), as_choice(side, SIDES, "side"))
+    return transfer(write(read, plan, _as_count(count, len(read), rows), value, dtype), device)
 
 
 def pack(
@@ -143,8 +143,11 @@ def pack(
     if rows < needed:
         homeless = int(((homes >= rows) & (lengths > 0)).argmax())
         raise _too_few("rows", rows, needed, homeless, "; pack_batches starts another batch")
-    plan = _packed_plan(lengths, homes, (rows, length), _as_count(count, len(read), len(read)))
-    return transfer(write(read, plan, value, dtype), device)
+    plan, count = (
+        packed_plan(lengths, homes, (rows, length)),
+        _as_count(count, len(read), len(read)),
+    )
+    return transfer(write(read, plan, count, value, dtype), device)
 
 
 def pack_batches(
@@ -213,12 +216,12 @@ def pack_batches(
     waiting = LookAhead(stream, shape[1])
 
     def build(chosen: list[list[Entry]]) -> Batch:
-        placed = sorted((entry, row) for row, entries in enumerate(chosen) for entry in entries)
-        read = stream.read([entry for entry, _ in placed])
-        homes = np.array([row for _, row in placed])
-        mask, order, size, _ = _packed_plan(read.extents[1:, 0], homes, shape, most or 0)
-        plan = Plan(mask, [0, *(index + 1 for index in order)], size, guides=1)
-        return transfer(write(read, plan, value, dtype), device)
+        placed = list(itertools.chain.from_iterable(chosen))
+        order = np.argsort([entry.ticket for entry in placed])
+        read = stream.read([placed[index] for index in order.tolist()])
+        homes = np.arange(len(chosen)).repeat(list(map(len, chosen)))[order]
+        plan = packed_plan(read.extents[1:, 0], homes, shape)._replace(guides=1)
+        return transfer(write(read, plan, most or 0, value, dtype), device)
 
     def batches() -> Iterator[Batch]:
         for number in itertools.count():
@@ -228,14 +231,6 @@ def pack_batches(
                 yield build(chosen)
 
     return batches()
-
-
-def _packed_plan(
-    lengths: np.ndarray, homes: np.ndarray, shape: tuple[int, int], count: int
-) -> Plan:
-    """Put each sequence in the row that is its home, in input order."""
-    filled = np.bincount(homes, lengths)[: shape[0], None]
-    return Plan(corner_mask(filled, shape), homes.argsort(kind="stable").tolist(), count)
 
 
 def _part_to_keep(truncate: bool, keep: Keep) -> str | None:

@@ -60,19 +60,17 @@ class Column:
             self.items[index] = self.items[index][window if len(window) > 1 else window[0]]
         self.extents = np.minimum(self.extents, limits)
 
-    def elements(
-        self, order: Sequence[int], dtype: np.dtype | None, dtype_if_empty: np.dtype
-    ) -> np.ndarray:
-        """The sequences end to end in this order, with shape ``[elements, *features]``."""
+    def elements(self, dtype: np.dtype | None, dtype_if_empty: np.dtype) -> np.ndarray:
+        """The sequences end to end, with shape ``[elements, *features]``."""
         cast = Cast.MOVE if dtype is None else Cast.ROUND
         try:
-            joined = self._join_in_bulk([self.items[index] for index in order])
+            joined = self._join_in_bulk(self.items)
             if joined is not None and joined.size:
                 target = host_dtype(joined) if dtype is None else dtype
                 return joined if joined.dtype == target else host_cast(joined, target, "", cast)
         except (ValueError, RuntimeError):
             pass  # One by one, the sequence at fault gets named.
-        return self._join_one_by_one(order, dtype, dtype_if_empty, cast)
+        return self._join_one_by_one(dtype, dtype_if_empty, cast)
 
     def _measure_in_bulk(self) -> Any:
         """The lengths, if the sequences are of one type that can be joined without converting."""
@@ -92,7 +90,7 @@ class Column:
         except (TypeError, IndexError, RuntimeError):
             return None
 
-    def _join_in_bulk(self, items: list[Any]) -> np.ndarray | None:
+    def _join_in_bulk(self, items: Sequence[Any]) -> np.ndarray | None:
         if self.ragged_axes > 1 or not items:
             return None
         if self.ragged_axes == 0:
@@ -144,7 +142,7 @@ class Column:
             raise error(ArgumentTypeError, f"{message}; {_NAME_THE_PARTS}")
 
     def _join_one_by_one(
-        self, order: Sequence[int], dtype: np.dtype | None, dtype_if_empty: np.dtype, cast: Cast
+        self, dtype: np.dtype | None, dtype_if_empty: np.dtype, cast: Cast
     ) -> np.ndarray:
         arrays = dict(enumerate(self._as_arrays()))
         # An empty list, or what NumPy makes of one, says nothing about dtype or features.
@@ -159,7 +157,7 @@ class Column:
             return np.zeros(0, dtype)
         first = next(iter(filled))
         features = filled[first].shape[self.ragged_axes :]
-        parts = {}
+        parts = []
         for index, array in telling.items():
             if array.shape[self.ragged_axes :] != features and array.shape != (0,):
                 raise error(
@@ -169,8 +167,8 @@ class Column:
                     "pad_stack with a larger ragged_axes",
                 )
             elements = array.reshape(int(self.extents[index].prod()), *features)
-            parts[index] = host_cast(elements, dtype, self.name(index), cast)
-        return np.concatenate([parts[index] for index in order if index in parts])
+            parts.append(host_cast(elements, dtype, self.name(index), cast))
+        return np.concatenate(parts)
 
 
 def is_scalar_item(item: Any) -> bool:

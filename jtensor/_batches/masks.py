@@ -14,18 +14,15 @@ from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_flag
 from jtensor._arguments.shapes import as_size, index_dtype
 from jtensor._arguments.types import ArrayLike, Data, Integers, IntLike, Size
+from jtensor._batches.runs import next_elements, ranks
 from jtensor._batches.segments import (
     as_segments,
     is_scalar_field,
-    ranks,
     require_leading_shape,
-    successors,
 )
 from jtensor._checking.indices import as_positions, require_at_most
 from jtensor._checking.poison import poisoned
 from jtensor._kernels import Spec, kernel, spec_of
-from jtensor._ops.addressing import read_along
-from jtensor._ops.numerics import masked
 
 
 def sequence_mask(lengths: Integers, length: IntLike) -> jax.Array:
@@ -186,9 +183,4 @@ def _targets_layout(data: jax.Array, segments: jax.Array) -> tuple[list[Spec], l
 @kernel(layout=_targets_layout)
 def _targets(data: jax.Array, segments: jax.Array) -> tuple[jax.Array, jax.Array]:
     require_leading_shape(data.shape, segments.shape, "data")
-    successor = successors(segments)
-    exists = successor >= 0
-    sources, kept = (
-        lax.broadcast_in_dim(each, data.shape, range(segments.ndim)) for each in (successor, exists)
-    )
-    return masked(read_along(data, sources, segments.ndim - 1), kept), exists
+    return next_elements(segments, data)

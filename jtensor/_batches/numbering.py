@@ -8,7 +8,8 @@ from jtensor._arguments.errors import error
 from jtensor._arguments.lists import as_data
 from jtensor._arguments.shapes import as_size, is_symbolic, require_allocatable
 from jtensor._arguments.types import Integers, IntLike, Size
-from jtensor._batches.segments import ID, as_batch_ids, as_segments, ordinals, owners_of
+from jtensor._batches.runs import ordinals
+from jtensor._batches.segments import ID, as_batch_ids, as_segments, owners_of
 from jtensor._checking.poison import poisoned_write
 from jtensor._kernels import kernel
 from jtensor._ops.addressing import write_across

@@ -8,7 +8,6 @@
   the batch. There an id in two rows is a bad value, since it would merge two sequences.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -24,8 +23,7 @@ from jtensor._arguments.shapes import at_least, index_dtype, require_allocatable
 from jtensor._arguments.types import Data, Integers, Shape, Size
 from jtensor._checking.indices import as_positions, require_at_most
 from jtensor._checking.require import Verdict, require
-from jtensor._ops.addressing import read_across, read_along, write_across, write_along
-from jtensor._ops.numerics import masked
+from jtensor._ops.addressing import read_across, write_across
 
 ID = np.dtype("int32")
 _IN_TWO_ROWS = (
@@ -104,99 +102,3 @@ def _is_in_one_row(ids: Data, count: Size) -> Data:
     own_rows = lax.broadcasted_iota(index_dtype(ids.shape[0]), ids.shape, 0)
     last_rows = write_across(jnp.zeros(count, own_rows.dtype), owners, own_rows, 0, lax.scatter_max)
     return (read_across(last_rows, owners, 0) == own_rows) | (owners < 0)
-
-
-# The rest is for kernels. A *run* is a stretch of a row that holds one id, and perhaps padding.
-# Where ids ascend along a row, as every packer leaves them, each sequence is one run.
-
-
-def ranks(ids: jax.Array) -> jax.Array:
-    """How many earlier elements of its sequence each element has; 0 on padding."""
-
-    def of_runs(ids: jax.Array) -> jax.Array:
-        counted = lax.cumsum((ids > 0).astype(ID), ids.ndim - 1)
-        at_start = lax.cummax(masked(counted, _run_starts(ids)), ids.ndim - 1)
-        return masked(counted - at_start, ids > 0)
-
-    return _by_sequence(ids, of_runs, lambda ids, _order: of_runs(ids))
-
-
-def successors(ids: jax.Array) -> jax.Array:
-    """Where in the row each element's sequence goes on; -1 at its end and on padding."""
-    axis, length = ids.ndim - 1, ids.shape[-1]
-
-    def of_runs(ids: jax.Array) -> jax.Array:
-        later = _shifted(jnp.where(ids > 0, _steps(ids), length), -1, length)
-        nearest = lax.cummin(later, axis, reverse=True)
-        goes_on = (read_along(ids, nearest, axis) == ids) & (nearest < length) & (ids > 0)
-        return masked(nearest, goes_on, -1)
-
-    def of_sorted(ids: jax.Array, order: jax.Array) -> jax.Array:
-        return masked(_shifted(order, -1, -1), (_shifted(ids, -1, 0) == ids) & (ids > 0), -1)
-
-    return _by_sequence(ids, of_runs, of_sorted)
-
-
-def ordinals(ids: jax.Array) -> jax.Array:
-    """Number each row's sequences from 1 as they first appear; 0 on padding."""
-    axis = ids.ndim - 1
-
-    def of_runs(ids: jax.Array) -> jax.Array:
-        return masked(lax.cumsum(_run_starts(ids).astype(ID), axis), ids > 0)
-
-    def of_sorted(ids: jax.Array, order: jax.Array) -> jax.Array:
-        starts = _run_starts(ids)
-        appeared = lax.cumsum(_unsorted(starts.astype(ID), order), axis)
-        first = read_along(order, lax.cummax(masked(_steps(ids), starts), axis), axis)
-        return masked(read_along(appeared, first, axis), ids > 0)
-
-    return _by_sequence(ids, of_runs, of_sorted)
-
-
-def _by_sequence(
-    ids: jax.Array,
-    of_runs: Callable[[jax.Array], jax.Array],
-    of_sorted: Callable[[jax.Array, jax.Array], jax.Array],
-) -> jax.Array:
-    """Compute a value for each element, from the runs if the ids ascend, and else by sorting.
-
-    ``of_sorted`` gets the ids in stable order, and where in the row each came from.
-    """
-
-    def by_sorting(ids: jax.Array) -> jax.Array:
-        in_order, order = lax.sort((ids, _steps(ids)), num_keys=1, is_stable=True)
-        return _unsorted(of_sorted(in_order, order), order)
-
-    def sorting_if_needed(ids: jax.Array) -> jax.Array:
-        descends = jnp.any((ids > 0) & (ids < _largest_before(ids)))
-        # A loop that runs at most once: under vmap, a cond would always sort.
-        return lax.while_loop(
-            lambda state: state[0],
-            lambda state: (~state[0], by_sorting(masked(ids, state[0]))),
-            (descends, of_runs(ids)),
-        )[1]
-
-    # An accelerator sorts rows quickly, and would wait for the host to take a branch.
-    return lax.platform_dependent(ids, cpu=sorting_if_needed, default=by_sorting)
-
-
-def _run_starts(ids: jax.Array) -> jax.Array:
-    """The first element of each sequence, in ids that ascend."""
-    return ids > _largest_before(ids)
-
-
-def _largest_before(ids: jax.Array) -> jax.Array:
-    return lax.cummax(_shifted(ids, 1, 0), ids.ndim - 1)
-
-
-def _unsorted(values: jax.Array, order: jax.Array) -> jax.Array:
-    return write_along(jnp.zeros_like(values), order, values, values.ndim - 1, lax.scatter_add)
-
-
-def _steps(ids: jax.Array) -> jax.Array:
-    return lax.broadcasted_iota(index_dtype(ids.shape[-1]), ids.shape, ids.ndim - 1)
-
-
-def _shifted(values: jax.Array, by: int, fill: Size) -> jax.Array:
-    widths = [(0, 0, 0)] * (values.ndim - 1) + [(by, -by, 0)]
-    return lax.pad(values, jnp.asarray(fill, values.dtype), widths)

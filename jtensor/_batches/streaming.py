@@ -17,6 +17,7 @@ from jtensor._batches.reading import Example, Sequences, fields_of, fields_of_co
 # they are short, and two rows' worth fill a row as well.
 _ROWS_AHEAD = 32
 _PLENTY = 1024
+_MUTABLE = (np.ndarray, list)
 
 
 class Entry(NamedTuple):
@@ -102,19 +103,17 @@ def _as_examples(source: Any, keys: list[Hashable] | None) -> Iterator[Any]:
 
 def _snapshot(example: Any, keys: list[Hashable] | None) -> Any:
     """A copy, since a source may reuse its buffers while an entry waits."""
-    if type(example) in (np.ndarray, list):
+    if isinstance(example, _MUTABLE):
         return example.copy()
-    if isinstance(example, Mapping):
+    if type(example) is dict or isinstance(example, Mapping):
         return {key: _copy(example[key]) for key in keys or example}
     return _copy(example)
 
 
 def _copy(item: Any) -> Any:
-    if isinstance(item, int | float):
-        return item
-    if isinstance(item, np.ndarray | list):
+    if isinstance(item, _MUTABLE):
         return item.copy()
-    return item.detach().clone() if is_torch(item) else item
+    return item.detach().clone() if type(item) is not int and is_torch(item) else item
 
 
 class LookAhead:

@@ -1,7 +1,8 @@
 """The last steps of building a batch: writing NumPy arrays to a plan, and moving them."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from jtensor._arguments.shapes import require_allocatable
 from jtensor._arguments.types import DeviceLike, DTypeLike, Operand, Shape
 from jtensor._batches.batch import Batch
 from jtensor._batches.columns import NO_KEY
+from jtensor._batches.planning import Plan
 from jtensor._batches.reading import Sequences
 from jtensor._batches.segments import ID
 from jtensor._checking.storing import as_scalar
@@ -23,58 +25,36 @@ PadValues: TypeAlias = Operand | Mapping[Any, Operand]
 DTypes: TypeAlias = DTypeLike | Mapping[Any, DTypeLike | None]
 
 
-class Plan(NamedTuple):
-    """Where sequences go: end to end in ``order``, over the True slots of ``mask``."""
-
-    mask: np.ndarray
-    order: Sequence[int]
-    scalar_slots: int
-    guides: int = 0
-    """The first sequences may be there only to lend the others their dtypes and features."""
-
-
-def corner_mask(extents: np.ndarray, shape: Shape, side: str = "right") -> np.ndarray:
-    """For each row of ``shape``, a box of its extents. Rows beyond ``extents`` are empty."""
-    require_allocatable(shape, ID)
-    rows, *sizes = shape
-    limits = np.zeros((rows, len(sizes)), ID)
-    limits[: len(extents)] = extents
-    mask: Any = None
-    for axis, size in enumerate(sizes):
-        steps = np.arange(size, dtype=ID)[:: 1 if side == "right" else -1]
-        inside = (steps < limits[:, axis, None]).reshape(rows, *[1] * axis, size)
-        mask = inside if mask is None else mask[..., None] & inside
-    return mask
-
-
-def write(sequences: Sequences, plan: Plan, value: PadValues, dtype: DTypes | None) -> Batch:
-    """A batch of NumPy arrays, which share no memory with the sequences."""
+def write(
+    sequences: Sequences, plan: Plan, count: int, value: PadValues, dtype: DTypes | None
+) -> Batch:
+    """A batch of NumPy arrays, with ``count`` entries in scalar fields. All are copies."""
     keys, sizes = [column.key for column in sequences.columns], sequences.extents.prod(axis=1)
     values, dtypes = _for_keys(value, keys, "value", 0), _for_keys(dtype, keys, "dtype", None)
-    data = {}
+    data, placed = {}, len(sequences) - plan.guides
     for column, padding, wanted in zip(sequences.columns, values, dtypes, strict=True):
         name = "value" if column.key is NO_KEY else f"value for {show(column.key)}"
         scalar = on_host(as_scalar(padding, name), name)
         wanted = None if wanted is None else as_dtype(wanted)
+        elements = column.elements(wanted, host_dtype(scalar))
+        padding = host_cast(scalar, elements.dtype, name)
         if column.ragged_axes:
-            mask, order, lent = plan.mask, plan.order, sizes[: plan.guides].sum()
+            own = elements[sizes[: plan.guides].sum() :]
+            data[column.key] = _spread(own, plan.shape, plan.slots, padding)
         else:
-            require_allocatable((plan.scalar_slots,), ID)
-            mask = np.arange(plan.scalar_slots) < len(sequences) - plan.guides
-            order, lent = range(len(sequences)), plan.guides
-        elements = column.elements(order, wanted, host_dtype(scalar))[lent:]
-        data[column.key] = _spread(elements, mask, host_cast(scalar, elements.dtype, name))
-    placed = np.array(plan.order[plan.guides :], ID)
-    ids = (placed + (1 - plan.guides)).repeat(sizes[placed])
-    return Batch(data.get(NO_KEY, data), _spread(ids, plan.mask, np.zeros((), ID)))
+            data[column.key] = _spread(elements[plan.guides :], (count,), slice(placed), padding)
+    ids = np.arange(1, placed + 1, dtype=ID).repeat(sizes[plan.guides :])
+    return Batch(data.get(NO_KEY, data), _spread(ids, plan.shape, plan.slots, np.zeros((), ID)))
 
 
-def _spread(elements: np.ndarray, mask: np.ndarray, padding: np.ndarray) -> np.ndarray:
-    shape = mask.shape + elements.shape[1:]
-    require_allocatable(shape, elements.dtype)
-    array = np.full(shape, padding)
-    array[mask] = elements
-    return array
+def _spread(
+    elements: np.ndarray, shape: Shape, slots: np.ndarray | slice, padding: np.ndarray
+) -> np.ndarray:
+    features = elements.shape[1:]
+    require_allocatable(shape + features, elements.dtype)
+    array = np.full((math.prod(shape), *features), padding)
+    array[slots] = elements
+    return array.reshape(shape + features)
 
 
 def _for_keys(option: Any, keys: list[Hashable], name: str, default: Any) -> list[Any]:

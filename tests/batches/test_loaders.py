@@ -119,3 +119,15 @@ def test_grains_ids_need_renumbering_for_pool(packed_by_grain):
     means = [sequences[k].mean(0) for k in order]
     np.testing.assert_allclose(jt.pool(batch["x"], segments, 7), means, atol=1e-6)
     assert jt.sequence_lengths(segments, 7).tolist() == [len(sequences[k]) for k in order]
+
+
+@pytest.mark.usefixtures("promoting")
+def test_attention_takes_grains_ids_as_they_are(packed_by_grain):
+    sequences, batch = packed_by_grain
+    x, segments = batch["x"], jt.renumber(batch["x_segment_ids"])
+    attended = jt.attention(x, x, x, batch["x_segment_ids"], causal=True)
+    np.testing.assert_array_equal(jt.attention(x, x, x, segments, causal=True), attended)
+    for each in jt.unpad({"y": attended, "index": batch["index"]}, segments, 7)[:3]:
+        alone = sequences[each["index"][0]]
+        wanted = jax.nn.dot_product_attention(alone, alone, alone, is_causal=True)
+        np.testing.assert_allclose(each["y"], wanted, atol=1e-5)

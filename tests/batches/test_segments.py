@@ -17,10 +17,20 @@ import jtensor as jt
 any_ids = hnp.arrays("int32", (2, 70), elements=st.sampled_from([0, 0, 1, 2, 3, 2**31 - 1]))
 
 
-@given(any_ids, st.booleans())
-def test_all_agree_with_the_attention_mask(ids, ascending):
-    if ascending:
-        ids = np.sort(ids) * (ids != 1)
+ARRANGEMENTS = {
+    "interleaved": lambda ids: ids,
+    "gaps": lambda ids: np.sort(ids) * (ids != 1),
+    "left": np.sort,
+    "right": lambda ids: np.sort(ids - 1 & 2**31 - 1) + 1 & 2**31 - 1,
+    "both ends": lambda ids: np.sort(ids) * (np.arange(70) < 66),
+    "descending": lambda ids: np.sort(ids)[:, ::-1],
+}
+
+
+@pytest.mark.parametrize("arrange", ARRANGEMENTS.values(), ids=ARRANGEMENTS)
+@given(any_ids)
+def test_all_agree_with_the_attention_mask(arrange, ids):
+    ids = arrange(ids)
     sees = np.asarray(jt.attention_mask(ids))[:, 0]
     np.testing.assert_array_equal(jt.positions(ids), np.tril(sees, -1).sum(-1))
     later = np.triu(sees, 1)
