@@ -14,6 +14,7 @@ from jtensor._fused.attention import attention
 from jtensor._fused.losses import cross_entropy, linear_cross_entropy
 from jtensor._ops.arithmetic import add, div, maximum, minimum, mul, pow, sub
 from jtensor._ops.clamping import clamp
+from jtensor._ops.classes import categorical, one_hot
 from jtensor._ops.comparison import equal, greater, greater_equal, less, less_equal, not_equal
 from jtensor._ops.conversion import astype, detach, device_of, into_data, to_device
 from jtensor._ops.creation import (
@@ -34,6 +35,7 @@ from jtensor._ops.matmul import matmul
 from jtensor._ops.padding import pad, pad_constant_like, pad_to, pad_to_multiple
 from jtensor._ops.random import bernoulli, rand, randn
 from jtensor._ops.ranges import arange
+from jtensor._ops.ranking import argsort, sort, top_k
 from jtensor._ops.reductions import cumsum, mean, sum, var
 from jtensor._ops.runtime_shapes import fill, fill_padded
 from jtensor._ops.shaping import cat, permute, reshape, stack, swap_axes, tile
@@ -50,12 +52,14 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "astype",
     "attention",
     "attention_mask",
     "bernoulli",
     "bucket_batches",
     "cat",
+    "categorical",
     "checked",
     "choose_buckets",
     "chunk",
@@ -107,6 +111,7 @@ __all__ = [
     "neg",
     "next_token_targets",
     "not_equal",
+    "one_hot",
     "ones",
     "ones_like",
     "pack",
@@ -133,6 +138,7 @@ __all__ = [
     "slice",
     "slice_assign",
     "softmax",
+    "sort",
     "sqrt",
     "stack",
     "sub",
@@ -141,6 +147,7 @@ __all__ = [
     "tanh",
     "tile",
     "to_device",
+    "top_k",
     "unpad",
     "var",
     "where",
