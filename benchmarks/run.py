@@ -1,6 +1,7 @@
-"""Run every benchmark, and write results.json and results.md beside this file."""
+"""Run every benchmark, and write results.json and a page of tables for each beside this file."""
 
 import argparse
+import importlib
 import json
 import os
 import platform
@@ -8,12 +9,17 @@ import re
 from importlib.metadata import version
 from pathlib import Path
 
-import batching
-import compiled_steps
-import eager_calls
 import jax
-import report
-import torch
+
+RESULTS = Path(__file__).with_name("results.json")
+# Each module has measure(), and tables() to turn its results into Markdown.
+SECTIONS = {
+    "training": "training",
+    "batches": "batching",
+    "overheads": "overheads",
+    "calls": "eager_calls",
+    "sweep": "sweep",
+}
 
 
 def machine() -> str:
@@ -22,32 +28,29 @@ def machine() -> str:
     cpu = f"{os.cpu_count()} cores of {models[0] if models else platform.processor()}"
     device = "" if jax.default_backend() == "cpu" else f", {jax.devices()[0].device_kind}"
     versions = ", ".join(f"{name} {version(name)}" for name in ("jax", "torch", "numpy"))
-    return (
-        f"{cpu}{device}; Python {platform.python_version()}, {versions}; "
-        f"JAX on {jax.default_backend()}, PyTorch on {torch.get_default_device().type}"
-    )
+    return f"{cpu}{device}; Python {platform.python_version()}, {versions}"
 
 
-SECTIONS = {
-    "calls": lambda: {size: eager_calls.measure(size) for size in eager_calls.SHAPES},
-    "steps": compiled_steps.measure,
-    "batches": batching.measure,
-}
+def rounded(text: str) -> float:
+    return float(f"{float(text):.4g}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=SECTIONS, help="keep the other sections' results")
+    parser.add_argument("--only", nargs="+", choices=SECTIONS, help="keep the other results")
     only = parser.parse_args().only
-    results = {} if only is None else report.load()
-    for name in SECTIONS if only is None else [only]:
-        results[name] = SECTIONS[name]()
+    results = {} if only is None else json.loads(RESULTS.read_text())
     if results.setdefault("machine", machine()) != machine():
         parser.error("the other sections were measured on another machine; run without --only")
-    results["shapes"] = eager_calls.SHAPES
-    rounded = json.loads(json.dumps(results), parse_float=lambda text: float(f"{float(text):.4g}"))
-    report.RESULTS.write_text(json.dumps(rounded) + "\n")
-    report.main()
+    pages = RESULTS.with_suffix("")
+    pages.mkdir(exist_ok=True)
+    for name in only or SECTIONS:
+        module = importlib.import_module(SECTIONS[name])
+        results[name] = json.loads(json.dumps(module.measure()), parse_float=rounded)
+        RESULTS.write_text(json.dumps(results) + "\n")
+        tables = module.tables(results[name]).strip()
+        (pages / f"{name}.md").write_text(tables + "\n", "utf-8")
+        print(f"## {name}\n\n{tables}\n", flush=True)
 
 
 if __name__ == "__main__":
