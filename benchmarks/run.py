@@ -15,7 +15,9 @@ RESULTS = Path(__file__).with_name("results.json")
 # Each module has measure(), and tables() to turn its results into Markdown.
 SECTIONS = {
     "training": "training",
+    "checking": "checking",
     "batches": "batching",
+    "ranking": "ranking",
     "overheads": "overheads",
     "calls": "eager_calls",
     "sweep": "sweep",
