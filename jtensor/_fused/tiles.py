@@ -107,17 +107,28 @@ def _scores(tile: Tile, multiply: Multiplier) -> jax.Array:
     return masked(scores, jnp.expand_dims(tile.visible, -3), -jnp.inf)
 
 
+@jax.custom_jvp
+def _softmax(scores: jax.Array) -> jax.Array:
+    weights = jnp.exp(scores - scores.max(-1, keepdims=True, initial=jnp.finfo(scores.dtype).min))
+    total = weights.sum(-1, keepdims=True)
+    return weights * (1 / masked(total, total != 0, 1))
+
+
+def _softmax_change(change: jax.Array, weights: jax.Array, _scores: jax.Array) -> jax.Array:
+    # In reverse mode the select stands between a product and its sum; see `upstream_of`.
+    return weights * masked(change - (weights * change).sum(-1, keepdims=True), weights != 0)
+
+
+_softmax.defjvps(_softmax_change)
+
+
 def attend_at_once(problem: Problem, multiply: Multiplier) -> jax.Array:
     """The whole problem as one tile, for JAX to differentiate: short rows need no recomputing."""
     ids, key_ids = problem.sight.ids, problem.key_ids
     key, value = (heads_first(each, key_ids) for each in (problem.key, problem.value))
     visible = problem.sight.of(key_ids, lax.iota(POSITION, key_ids.shape[-1]))
     tile = Tile(heads_first(problem.query, ids), key, value, problem.scale, visible)
-    scores = _scores(tile, multiply)
-    lowest = jnp.finfo(scores.dtype).min
-    weights = jnp.exp(scores - lax.stop_gradient(scores).max(-1, keepdims=True, initial=lowest))
-    total = weights.sum(-1, keepdims=True)
-    weights *= 1 / masked(total, total != 0, 1)
+    weights = _softmax(_scores(tile, multiply))
     mixed = length_first(_for_queries(multiply, "...qk,...ke->...qe", weights, value))
     return masked(mixed, jnp.expand_dims(ids != 0, (-2, -1)))
 
