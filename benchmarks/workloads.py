@@ -90,12 +90,13 @@ class Library(NamedTuple):
 
         x = self.embed(params["tokens"], tokens)
         x += self.embed(params["positions"], self.positions(segments))
+        x = x.reshape(-1, WIDTH)  # One axis of positions, as in the PyTorch model, is fastest.
         for layer in params["layers"]:
             by_head = (norm(x) @ layer["qkv"]).reshape(*tokens.shape, 3 * HEADS, -1)
             mixed = self.attention(*jnp.split(by_head, 3, 2), segments)
             x += mixed.reshape(x.shape) @ layer["out"]
             x += jax.nn.relu(norm(x) @ layer["up"]) @ layer["down"]
-        return self.linear_loss(norm(x), params["tokens"], labels)
+        return self.linear_loss(norm(x), params["tokens"], labels.ravel())
 
 
 LIBRARIES = {
