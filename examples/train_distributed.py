@@ -7,24 +7,23 @@ Start each process with the same coordinator and count, and its own id:
 """
 
 import argparse
+import itertools
 
 import jax
-import numpy as np
 import transformer
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
-from text_data import as_sequences, load_paragraphs
+from text_data import as_sequences, epochs, load_paragraphs
 from transformer import LENGTH
 
 import jtensor as jt
 
 
-def own_rows(sequences: list[np.ndarray], by_row: NamedSharding) -> jt.Batch:
-    """The global batch of these sequences, of which this process builds only its share."""
-    share = len(sequences) // jax.process_count()
+def own_rows(batch: jt.Batch, by_row: NamedSharding) -> jt.Batch:
+    """The global batch, of which this process transfers only its share."""
+    share = len(batch.segments) // jax.process_count()
     first = jax.process_index() * share
-    # Ids repeat between processes, which is harmless: the model compares them within a row.
-    local = jt.pad_stack(sequences[first : first + share], length=LENGTH, device="cpu")
-    return jax.make_array_from_process_local_data(by_row, jax.device_get(local))
+    local = jax.tree.map(lambda array: array[first : first + share], batch)
+    return jax.make_array_from_process_local_data(by_row, local)
 
 
 def train(steps: int, rows: int) -> None:
@@ -36,15 +35,24 @@ def train(steps: int, rows: int) -> None:
     optimizer = transformer.make_optimizer(steps)
     params = jax.jit(transformer.init, out_shardings=everywhere)(jax.random.PRNGKey(0))
     state = jax.jit(optimizer.init, out_shardings=everywhere)(params)
-    train_step = jt.checked(transformer.make_train_step(optimizer), out_shardings=everywhere)
+    train_step = jt.checked(
+        transformer.make_train_step(optimizer), out_shardings=everywhere, donate_argnums=(0, 1)
+    )
 
-    sequences = as_sequences(load_paragraphs(None), LENGTH)
-    rng = np.random.default_rng(0)  # The same in every process, so they agree on each batch.
-    for step in range(steps):
-        chosen = [sequences[index] for index in rng.integers(len(sequences), size=rows)]
-        params, state, loss = train_step(params, state, own_rows(chosen, by_row))
+    # Every process packs the same batches, so the run does not depend on how many there are.
+    sequences = epochs(as_sequences(load_paragraphs(None), LENGTH))
+    batches = jt.pack_batches(sequences, LENGTH, rows=rows, device="host")
+    for step, batch in enumerate(itertools.islice(batches, steps)):
+        params, state, loss = train_step(params, state, own_rows(batch, by_row))
         if jax.process_index() == 0:
             print(f"step {step} loss {loss.item():.6f}", flush=True)
+
+
+def own_gpus(coordinator: str, processes: int, process_id: int) -> list[int] | None:
+    """One GPU each if all the processes are on this machine, and otherwise all of its GPUs."""
+    host = coordinator.rpartition(":")[0]
+    on_one_machine = host in ("localhost", "[::1]") or host.startswith("127.")
+    return [process_id] if on_one_machine and processes > 1 else None
 
 
 def main() -> None:
@@ -54,23 +62,30 @@ def main() -> None:
     parser.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--process-id", type=int, default=0)
+    parser.add_argument(
+        "--gpus",
+        type=int,
+        nargs="+",
+        metavar="INDEX",
+        help="this process's GPUs; by default one if the coordinator is on loopback, else all",
+    )
     parser.add_argument("--steps", type=int, default=100)
-    parser.add_argument("--rows", type=int, default=16, help="rows of the global batch")
+    parser.add_argument("--rows", type=int, default=8, help="rows of the global batch")
     arguments = parser.parse_args()
     if min(arguments.steps, arguments.rows) < 1:
         parser.error("--steps and --rows must be at least 1")
     if not 0 <= arguments.process_id < arguments.processes:
         parser.error("--process-id must be from 0 to one less than --processes")
     if arguments.coordinator:
+        cluster = arguments.coordinator, arguments.processes, arguments.process_id
         jax.distributed.initialize(
-            arguments.coordinator,
-            arguments.processes,
-            arguments.process_id,
+            *cluster,
+            local_device_ids=arguments.gpus or own_gpus(*cluster),
             cluster_detection_method="deactivate",
             coordinator_bind_address=arguments.coordinator,
         )
-    elif arguments.processes > 1:
-        parser.error("several processes need --coordinator")
+    elif arguments.processes > 1 or arguments.gpus:
+        parser.error("--processes and --gpus need --coordinator")
     if arguments.rows % jax.device_count():
         parser.error(f"--rows must be a multiple of the {jax.device_count()} devices")
     train(arguments.steps, arguments.rows)

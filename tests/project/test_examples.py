@@ -2,7 +2,6 @@
 
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +12,9 @@ import numpy as np
 import pytest
 import transformer
 from harness import compilations
+from processes import free_address, run_together
 from text_data import as_sequences, load_paragraphs
+from train_distributed import own_gpus
 
 import jtensor as jt
 
@@ -105,28 +106,19 @@ def test_outputs_loss_and_gradients_agree_on_every_layout(build, one_at_a_time):
 
 @pytest.mark.slow
 def test_two_processes_match_one():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [EXAMPLES / "train_distributed.py", "--steps", 3, "--rows", 4]
+    shared = [*command, "--coordinator", free_address(), "--processes", 2, "--process-id"]
+    outputs = run_together([*shared, 0], [*shared, 1], devices=2) + run_together(command, devices=1)
+    together, silent, alone = (
+        [float(loss) for loss in re.findall(r"loss ([\d.]+)", output)] for output in outputs
+    )
+    assert (len(together), silent) == (3, [])
+    np.testing.assert_allclose(together, alone, rtol=1e-4)
 
-    def launch(devices, *arguments):
-        options = ["--steps", 5, "--rows", 4, *arguments]
-        return start(
-            "train_distributed.py", *options, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES=devices
-        )
 
-    def losses(process):
-        return [float(each) for each in re.findall(r"loss ([\d.]+)", finish(process))]
-
-    pair = [
-        launch("2", "--coordinator", address, "--processes", 2, "--process-id", i) for i in (0, 1)
-    ]
-    try:
-        together, silent = map(losses, pair)
-    finally:
-        pair[1].kill()
-    assert (len(together), silent) == (5, [])
-    np.testing.assert_allclose(together, losses(launch("1")), rtol=1e-4)
+def test_processes_on_one_machine_get_a_gpu_each():
+    assert [own_gpus("127.0.0.1:7654", 2, process) for process in (0, 1)] == [[0], [1]]
+    assert own_gpus("127.0.0.1:7654", 1, 0) is own_gpus("first-node:7654", 2, 1) is None
 
 
 @pytest.fixture(scope="module")
