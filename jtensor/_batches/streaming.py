@@ -10,7 +10,7 @@ import numpy as np
 from jtensor._arguments.errors import error, show, wrong_type
 from jtensor._arguments.foreign import is_torch
 from jtensor._arguments.host import host_array
-from jtensor._batches.columns import NO_KEY
+from jtensor._batches.columns import NO_KEY, is_scalar_item
 from jtensor._batches.reading import Example, Sequences, fields_of, fields_of_columns
 
 # The look-ahead holds this many rows' worth of elements. Where that takes over _PLENTY sequences
@@ -96,7 +96,9 @@ def _as_examples(source: Any, keys: list[Hashable] | None) -> Iterator[Any]:
         return (dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True))
     if getattr(source, "ndim", 0) > 1:
         return iter(host_array(source, "sequences"))
-    if isinstance(source, Iterable) or hasattr(source, "__getitem__"):
+    # A PyTorch dataset may have only __getitem__.
+    is_iterable = isinstance(source, Iterable) or hasattr(source, "__getitem__")
+    if is_iterable and not is_scalar_item(source):
         return iter(source)
     raise wrong_type("sequences", "an iterable of sequences, or a dict of columns", source)
 

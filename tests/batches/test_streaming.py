@@ -170,7 +170,7 @@ def test_columns_and_arrays_are_streams_too():
 )
 def test_an_error_gives_the_place_in_the_stream(bad, options, match):
     good = [{"a": [1, 2], "b": [3, 4]}] * 300
-    with pytest.raises(ValueError, match=f"sequence 300{match}"):
+    with pytest.raises(ValueError, match=f"^pack_batches: sequence 300{match}"):
         list(jt.pack_batches([*good, bad, *good], 4, rows=1, device="host", **options))
 
 

@@ -61,7 +61,7 @@ def valid_arguments(function):
     by_name |= {"arrays": [x, x], "tensors": [x, x], "sequences": [[1], [2]], "fn": abs}
     by_name |= {"distribution": jt.float_ops.Default(), "require_grad": True}
     by_name |= {"logits": x, "hidden": x, "weight": x, "labels": i[0]}
-    by_name |= {"length": 2}
+    by_name |= {"length": 2, "count": 2, "classes": 2, "segments": i.cumsum(0)}
     special = {"index_add": {"values": 1}, "narrow": {"start": 0}}
     special["attention"] = dict.fromkeys(["query", "key", "value"], x[None])
     special["float_narrow"] = special["narrow_assign"] = special["narrow"]
