@@ -13,15 +13,19 @@ from jax import lax
 
 from jtensor._cpu.choosing import is_large_and_whole
 
-_SHORTEST_ROW = 32
 
-
-def has_long_rows(x: jax.Array, axes: tuple[int, ...]) -> bool:
-    return is_large_and_whole(x) and x.ndim - 1 in axes and x.shape[-1] >= _SHORTEST_ROW
+def has_long_rows(x: jax.Array, axes: tuple[int, ...], shortest: int = 32) -> bool:
+    return is_large_and_whole(x) and x.ndim - 1 in axes and x.shape[-1] >= shortest
 
 
 def sums_together(arrays: Sequence[jax.Array], axes: tuple[int, ...]) -> list[jax.Array]:
     return _together([(each, 0, lax.add) for each in arrays], axes)
+
+
+def integer_range(x: jax.Array, axes: tuple[int, ...]) -> list[jax.Array]:
+    """The smallest and largest elements."""
+    limits = np.iinfo(x.dtype)
+    return _together([(x, limits.max, lax.min), (x, limits.min, lax.max)], axes)
 
 
 def float_range(x: jax.Array, axes: tuple[int, ...]) -> tuple[jax.Array, jax.Array]:
@@ -32,8 +36,9 @@ def float_range(x: jax.Array, axes: tuple[int, ...]) -> tuple[jax.Array, jax.Arr
         return jnp.where(bits < 0, bits ^ integers.max, bits)
 
     keys = reordered(lax.bitcast_convert_type(x, integers.dtype))
-    ends = _together([(keys, integers.max, lax.min), (keys, integers.min, lax.max)], axes)
-    low, high = (lax.bitcast_convert_type(reordered(end), x.dtype) for end in ends)
+    low, high = (
+        lax.bitcast_convert_type(reordered(end), x.dtype) for end in integer_range(keys, axes)
+    )
     return low, high
 
 

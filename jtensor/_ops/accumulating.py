@@ -13,7 +13,6 @@ from jtensor._arguments.dtypes import (
     BOOL,
     FLOAT,
     INTEGER,
-    INTEGER_RANGE,
     KIND,
     NARROW_FLOATS,
     sum_dtype,
@@ -22,14 +21,16 @@ from jtensor._arguments.shapes import is_symbolic, replace_size
 from jtensor._arguments.types import Size
 from jtensor._cpu.branching import can_branch, rarely
 from jtensor._cpu.choosing import on_cpu
-from jtensor._ops.addressing import Way
+from jtensor._ops.addressing import Way, write_along
 from jtensor._ops.numerics import copying
-from jtensor._ops.overflow import Wrapped
-from jtensor._ops.routing import Route, are_crowded, lane_slots, sampled_route
+from jtensor._ops.overflow import Wrapped, largest_magnitude, may_overflow
+from jtensor._ops.routing import are_crowded, lane_slots, sampled_route
 from jtensor._ops.wide_integers import Wide, exact_total
 
 # This many float32 additions in a row err by at most 6e-5 of the sum of magnitudes.
 _DEPTH = 1024
+# XLA's CPU backend is slow to sum over a short leading axis, so these few are added one by one.
+_FEW_LANES = 16
 
 
 def add_at(way: Way, x: jax.Array, indices: jax.Array, values: jax.Array) -> Wrapped:
@@ -52,11 +53,20 @@ def add_floats(
 
     def by_lanes(lanes: Size, slots: jax.Array) -> jax.Array:
         table = way.write(_zeros(x, axis, lanes * places), slots, values)
+        if _is_short(lanes, _FEW_LANES):
+            return functools.reduce(jnp.add, jnp.split(table, lanes, axis), x)
         return x + table.reshape(replace_size(x.shape, axis, lanes, places)).sum(axis)
 
-    def by_route(route: Route, x: jax.Array, values: jax.Array) -> jax.Array:
-        table = way.write(_zeros(x, axis, _slot_count(way, route)), route.slots, values)
-        return add_floats(way, way.write(x, route.places, values), route.owners, table, depth=depth)
+    def by_route(
+        targets: jax.Array, owners: jax.Array, x: jax.Array, values: jax.Array
+    ) -> jax.Array:
+        table = _zeros(x, axis, way.as_rows(owners).shape[-1])
+        if x.size > values.size:  # Then writing twice costs less than copying x.
+            x, table = way.write(x, targets, values), way.write(table, targets - places, values)
+        else:
+            both = way.write(jnp.concatenate([x, table], axis), targets, values)
+            x, table = jnp.split(both, [places], axis)
+        return add_floats(way, x, owners, table, depth=depth)
 
     def directly(indices: jax.Array, x: jax.Array, values: jax.Array) -> jax.Array:
         return way.write(x, indices, values)
@@ -77,8 +87,9 @@ def add_integers(
         return total.narrowed(x.dtype)[1].all()
 
     def unless_small(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
-        half = INTEGER_RANGE[x.dtype][1] // 2
-        large = _exceeds(x, half) | _exceeds(values, half // max(rivals, 1))
+        large = may_overflow(
+            largest_magnitude(x) + float(rivals) * largest_magnitude(values), x.dtype
+        )
         return rarely(large, all_fit, lambda *_: jnp.asarray(True), x, indices, values)
 
     fits = on_cpu(can_branch(x, indices, values), unless_small, all_fit, x, indices, values)
@@ -101,8 +112,38 @@ def _take(way: Way, x: jax.Array, indices: jax.Array) -> jax.Array:
 def _take_jvp(way: Way, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     x, indices = primals
     inside = jnp.clip(indices, 0, x.shape[way.axis] - 1)
-    tangent = _read_by_slots(way, widened(tangents[0]), inside)
+    is_large_table = can_branch(x, indices) and x.shape[way.axis] > way.as_rows(indices).shape[-1]
+    forms = (functools.partial(form, way) for form in (_read_then_share, _read_by_slots))
+    tangent = on_cpu(is_large_table, *forms, widened(tangents[0]), inside)
     return _take(way, x, indices), tangent.astype(x.dtype)
+
+
+def _read_then_share(way: Way, x: jax.Array, indices: jax.Array) -> jax.Array:
+    """One plain read, after which each slot's values are replaced by one of them, which they equal.
+
+    In reverse mode a branch then adds up the slots and never touches ``x``, so XLA can still add
+    the gradient in place to that from another use, as of a tied embedding.
+    """
+    places = x.shape[way.axis]
+
+    @functools.partial(jax.checkpoint, prevent_cse=False)
+    def shared(values: jax.Array, rows: jax.Array) -> jax.Array:
+        if rows.shape[-1] <= _DEPTH:
+            return values
+        targets, owners = sampled_route(rows, places, _DEPTH)
+        slots = jnp.where(targets < places, -1, targets - places)
+        steps = lax.broadcasted_iota(rows.dtype, rows.shape, rows.ndim - 1)
+        chosen = write_along(
+            jnp.full_like(owners, -1), slots, steps, rows.ndim - 1, lax.scatter_max
+        )
+        table = way.read(values, way.from_rows(chosen, (-1,)))
+        table, slots = shared(table, jnp.where(chosen < 0, -1, owners)), way.from_rows(slots, (-1,))
+        return jnp.where(way.spread(slots < 0, values.shape), values, way.read(table, slots))
+
+    rows = way.as_rows(indices)
+    values = way.read(x, way.from_rows(rows, (-1,)))
+    values = rarely(are_crowded(rows, places, _DEPTH), shared, lambda same, _: same, values, rows)
+    return values.reshape(jax.eval_shape(way.read, x, indices).shape)
 
 
 def _read_by_slots(way: Way, x: jax.Array, indices: jax.Array) -> jax.Array:
@@ -110,14 +151,18 @@ def _read_by_slots(way: Way, x: jax.Array, indices: jax.Array) -> jax.Array:
     axis, places = way.axis, x.shape[way.axis]
 
     def by_lanes(lanes: Size, slots: jax.Array) -> jax.Array:
+        if _is_short(lanes, _FEW_LANES):
+            return way.read(jnp.concatenate([x] * lanes, axis), slots)
         shape = replace_size(x.shape, axis, lanes, places)
         table = jnp.broadcast_to(jnp.expand_dims(x, axis), shape)
         return way.read(table.reshape(replace_size(x.shape, axis, lanes * places)), slots)
 
-    def by_route(route: Route, x: jax.Array) -> jax.Array:
-        table = _read_by_slots(way, x, route.owners)
-        direct, slotted = way.read(x, route.places), way.read(table, route.slots)
-        return jnp.where(way.spread(route.slots >= 0, direct.shape), slotted, direct)
+    def by_route(targets: jax.Array, owners: jax.Array, x: jax.Array) -> jax.Array:
+        table = _read_by_slots(way, x, owners)
+        if x.size <= jax.eval_shape(way.read, x, targets).size:
+            return way.read(jnp.concatenate([x, table], axis), targets)
+        direct, slotted = way.read(x, targets), way.read(table, targets - places)
+        return jnp.where(way.spread(targets < places, direct.shape), direct, slotted)
 
     def directly(indices: jax.Array, x: jax.Array) -> jax.Array:
         return way.read(x, indices)
@@ -151,9 +196,9 @@ def _in_short_runs(
     # Recomputed for the gradient, or the usual branch would have to fill in for its residuals.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def routed(indices: jax.Array, *operands: jax.Array) -> jax.Array:
-        direct, slots, owners = sampled_route(way.as_rows(indices), places, depth)
-        direct, slots = (way.from_rows(each, indices.shape) for each in (direct, slots))
-        return by_route(Route(direct, slots, way.from_rows(owners, (-1,))), *operands)
+        targets, owners = sampled_route(way.as_rows(indices), places, depth)
+        targets, owners = way.from_rows(targets, indices.shape), way.from_rows(owners, (-1,))
+        return by_route(targets, owners, *operands)
 
     def if_crowded(indices: jax.Array, *operands: jax.Array) -> jax.Array:
         crowded = are_crowded(way.as_rows(indices), places, depth)
@@ -168,16 +213,6 @@ def _is_short(size: Size, depth: int) -> bool:
 
 def _zeros(x: jax.Array, axis: int, size: Size) -> jax.Array:
     return jnp.zeros(replace_size(x.shape, axis, size), x.dtype)
-
-
-def _slot_count(way: Way, route: Route) -> int:
-    return way.as_rows(route.owners).shape[-1]
-
-
-def _exceeds(values: jax.Array, limit: int) -> jax.Array:
-    smallest, largest = INTEGER_RANGE[values.dtype]
-    low, high = map(values.dtype.type, (max(-limit, smallest), min(limit, largest)))
-    return ((values < low) | (values > high)).any()
 
 
 def _add_to_all(way: Way, x: jax.Array, indices: jax.Array, values: jax.Array) -> Wrapped:

@@ -28,7 +28,7 @@ from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
 from jtensor._ops.numerics import broadcast_together, multiply, true_divide
-from jtensor._ops.overflow import Wrapped, require_no_overflow, with_estimate
+from jtensor._ops.overflow import Wrapped, is_all_true, require_no_overflow, with_estimate
 from jtensor._ops.powers import float_power, integer_power
 
 Operation = Callable[[jax.Array, jax.Array], jax.Array]
@@ -134,9 +134,7 @@ def pow(x: Operand, y: Operand) -> jax.Array:
         power = _float_pow(base, rounded, is_large_and_odd or None, dtype)
         return poisoned(power, base_fits, fits, inherited(base, rounded))
     dtype = default_dtype(INTEGER) if KIND[dtype] == BOOL else dtype
-    exponent, fits = _typed(exponent, dtype, "y")
-    valid = require(_is_not_negative, [exponent], ValueError, _NEGATIVE_EXPONENT)
-    return _apply(_integer_pow, base, exponent, dtype, "{0} ** {1}", fits, valid)
+    return _pow_of_integers(base, exponent, dtype)
 
 
 def maximum(x: Operand, y: Operand) -> jax.Array:
@@ -173,15 +171,23 @@ def minimum(x: Operand, y: Operand) -> jax.Array:
     return _apply(_minimum, *as_operands(x, y))
 
 
-def _apply(
-    operation: Kernel, x: Any, y: Any, dtype: np.dtype, formula: str = "", *verdicts: Verdict
-) -> jax.Array:
+def _apply(operation: Kernel, x: Any, y: Any, dtype: np.dtype, formula: str = "") -> jax.Array:
     """Run a kernel in ``dtype``. One that can overflow has a ``formula`` for the error."""
     (left, x_fits), (right, y_fits) = _typed(x, dtype, "x"), _typed(y, dtype, "y")
     result, fits = operation(left, right, None if dtype is left.dtype else dtype), None
     if formula and KIND[dtype] == INTEGER:
         result, fits = result[0], require_no_overflow(result, formula, left, right)
-    return poisoned(result, x_fits, y_fits, fits, inherited(x, y), *verdicts)
+    return poisoned(result, x_fits, y_fits, fits, inherited(x, y))
+
+
+def _pow_of_integers(x: Any, y: Any, dtype: np.dtype) -> jax.Array:
+    (base, base_fits), (exponent, fits) = _typed(x, dtype, "x"), _typed(y, dtype, "y")
+    wrapped = _integer_pow(base, exponent, dtype)
+    verdicts = []
+    if not is_all_true(wrapped[1]):
+        verdicts.append(require(_is_not_negative, [exponent], ValueError, _NEGATIVE_EXPONENT))
+        verdicts.append(require_no_overflow(wrapped, "{0} ** {1}", base, exponent))
+    return poisoned(wrapped[0], base_fits, fits, *verdicts, inherited(x, y))
 
 
 def _typed(operand: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdict]:
@@ -248,8 +254,8 @@ def _is_not_negative(exponent: Data) -> Data:
 
 
 @kernel("dtype")
-def _integer_pow(x: jax.Array, y: jax.Array, dtype: np.dtype | None) -> Wrapped:
-    return integer_power(*broadcast_together(x.dtype if dtype is None else dtype, x=x, y=y))
+def _integer_pow(x: jax.Array, y: jax.Array, dtype: np.dtype) -> Wrapped:
+    return integer_power(*broadcast_together(dtype, x=x, y=y))
 
 
 @kernel("dtype")

@@ -11,14 +11,14 @@ from jax import lax
 
 from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import convert, widened
-from jtensor._arguments.dtypes import FLOAT, INTEGER_RANGE, KIND, require_real
+from jtensor._arguments.dtypes import FLOAT, INTEGER, INTEGER_RANGE, KIND, require_real
 from jtensor._arguments.errors import error
 from jtensor._arguments.shapes import as_axis, as_int, index_dtype, replace_size
 from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike
 from jtensor._cpu.choosing import is_large_and_whole, on_cpu
 from jtensor._cpu.reducing import first_of, float_range, has_long_rows
 from jtensor._ops.addressing import read_along
-from jtensor._ops.numerics import masked
+from jtensor._ops.numerics import integer_ends, masked
 from jtensor._ops.reductions import Axes, Mask, reduction_arguments, reduction_kernel
 
 # On CPU these releases drop NaN from a large max or min.
@@ -187,13 +187,15 @@ def _require_candidates(x: jax.Array, mask: jax.Array | None, axes: Axes) -> Non
 
 def _best(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
     """The extreme, which may overlook NaN."""
+    if KIND[values.dtype] == INTEGER:
+        return integer_ends(values, axes)[largest]
     initial = np.array(worst_value(values.dtype, largest), values.dtype)
     return (jnp.max if largest else jnp.min)(values, axes, keepdims=True, initial=initial)
 
 
 def _best_or_nan(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
     def keeping_nan(values: jax.Array) -> jax.Array:
-        if has_long_rows(values, axes):
+        if has_long_rows(values, axes, 256):
             low, high = float_range(values, axes)
             best, other = (high, low) if largest else (low, high)
         else:
@@ -258,7 +260,7 @@ def _search_blocks(x: jax.Array, axes: Axes, largest: bool) -> jax.Array:
     if len(axes) > 1:
         return _search_blocks(x.ravel(), (0,), largest).reshape((1,) * x.ndim)
     (axis,) = axes
-    if axis == x.ndim - 1 and KIND[x.dtype] == FLOAT:
+    if axis == x.ndim - 1:
         return first_of(x, _best(x, axes, largest)).astype(index_dtype(x.size))
     size = x.shape[axis]
     block = next((each for each in _BLOCKS if size % each == 0), _BLOCKS[0])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -18,7 +19,7 @@ from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._kernels import Spec, kernel, spec_of
 from jtensor._ops.numerics import opaquely_negated
 from jtensor._ops.overflow import Wrapped, require_no_overflow
-from jtensor._ops.products import float_product, integer_product
+from jtensor._ops.products import bfloat16_product, float_product, integer_product
 
 Precision = str | lax.Precision | lax.DotAlgorithm | lax.DotAlgorithmPreset
 PrecisionLike = Precision | Sequence[Precision]
@@ -89,6 +90,8 @@ def _matmul(x: jax.Array, y: jax.Array, precision: PrecisionLike | None) -> Wrap
     with jax.numpy_rank_promotion("allow"):
         if KIND[dtype] == INTEGER:
             return integer_product(x, y)
+        if operand_dtype == jnp.bfloat16:
+            return bfloat16_product(x, y, precision), None
         return convert(float_product(x, y, precision), dtype), None
 
 

@@ -10,11 +10,12 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.casts import convert
-from jtensor._arguments.dtypes import FLOAT, FLOAT32, KIND, NARROW_FLOATS
+from jtensor._arguments.dtypes import FLOAT, FLOAT32, INTEGER_RANGE, KIND, NARROW_FLOATS
 from jtensor._arguments.placement import in_working_memory
 from jtensor._arguments.shapes import broadcast_shape, require_allocatable
 from jtensor._arguments.types import Shape
 from jtensor._cpu.choosing import on_cpu
+from jtensor._cpu.reducing import has_long_rows, integer_range
 
 
 def broadcast_together(dtype: np.dtype, **operands: jax.Array) -> list[jax.Array]:
@@ -53,6 +54,16 @@ def placed_like(template: jax.Array, values: jax.Array) -> jax.Array:
 def masked(values: jax.Array, mask: jax.Array | None, fill: Any = 0) -> jax.Array:
     """Replace what a full-size mask leaves out; a select, so NaN there reaches no gradient."""
     return values if mask is None else jnp.where(mask, values, np.array(fill, values.dtype))
+
+
+def integer_ends(x: jax.Array, axes: tuple[int, ...]) -> list[jax.Array]:
+    """The smallest and largest integers along axes, which stay and may be empty."""
+    low, high = map(x.dtype.type, INTEGER_RANGE[x.dtype])
+
+    def one_by_one(x: jax.Array) -> list[jax.Array]:
+        return [x.min(axes, keepdims=True, initial=high), x.max(axes, keepdims=True, initial=low)]
+
+    return on_cpu(has_long_rows(x, axes), lambda x: integer_range(x, axes), one_by_one, x)
 
 
 def distance(low: jax.Array, high: jax.Array, dtype: np.dtype) -> jax.Array:

@@ -17,6 +17,7 @@ from jtensor._arguments.dtypes import FLOAT32, INTEGER_RANGE, X64_HINT
 from jtensor._arguments.host import on_host
 from jtensor._arguments.types import Data
 from jtensor._checking.require import Verdict, require
+from jtensor._ops.numerics import integer_ends
 
 Wrapped = tuple[jax.Array, jax.Array | None]
 """A result, and where it did not overflow. None says that it cannot have."""
@@ -33,18 +34,29 @@ def is_near(wrapped: jax.Array, estimate: jax.Array) -> jax.Array:
     return jnp.abs(estimate - wrapped.astype(FLOAT32)) < 2.0 ** (8 * wrapped.dtype.itemsize - 1)
 
 
+def largest_magnitude(x: jax.Array) -> jax.Array:
+    """As a float32 scalar, for showing cheaply that nothing can overflow."""
+    low, high = (end.astype(FLOAT32).reshape(()) for end in integer_ends(x.ravel(), (0,)))
+    return jnp.maximum(jnp.maximum(-low, high), 0)
+
+
+def may_overflow(bound: jax.Array, dtype: np.dtype) -> jax.Array:
+    """Whether a float32 bound on magnitudes, itself rounded, allows a result beyond ``dtype``."""
+    return ~(bound < 0.999 * INTEGER_RANGE[dtype][1])
+
+
 def require_no_overflow(
     wrapped: Wrapped, found: str = "a sum beyond that", *operands: Data
 ) -> Verdict:
     """In the error, ``found`` says what did not fit, with ``{0}`` and ``{1}`` for the operands."""
     result, fits = wrapped
-    if fits is None or _is_all_true(fits):
+    if fits is None or is_all_true(fits):
         return None
     message = _message(result.dtype, found, jax.enable_x64.value)
     return require(_last, [*operands, fits], ValueError, message)
 
 
-def _is_all_true(fits: jax.Array) -> bool:
+def is_all_true(fits: jax.Array) -> bool:
     """On CPU, NumPy reads flags in place several times faster than XLA reduces them."""
     if isinstance(fits, Tracer) or [each.platform for each in fits.devices()] != ["cpu"]:
         return False

@@ -12,6 +12,7 @@ from jtensor._ops.overflow import Wrapped, is_near
 
 
 def integer_power(base: jax.Array, exponent: jax.Array) -> Wrapped:
+    """A negative exponent counts as a result that does not fit."""
     # From here on only 0, 1 and -1 have powers that fit, and the exponent's parity decides them.
     limit = 8 * base.dtype.itemsize
     exponent = jnp.where(exponent < limit, exponent, limit + (exponent & 1))
@@ -23,7 +24,7 @@ def integer_power(base: jax.Array, exponent: jax.Array) -> Wrapped:
         return power
 
     power = square_and_multiply(base)
-    return power, is_near(power, square_and_multiply(base.astype(FLOAT32)))
+    return power, is_near(power, square_and_multiply(base.astype(FLOAT32))) & (exponent >= 0)
 
 
 @jax.custom_jvp

@@ -1,19 +1,24 @@
 """Matrix products of one dtype: accurate along long axes, and exact for integers."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 
+from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import FLOAT32, INTEGER_RANGE, working_dtype
 from jtensor._arguments.shapes import is_symbolic
-from jtensor._ops.overflow import Wrapped, is_near
+from jtensor._cpu.branching import can_branch, rarely
+from jtensor._cpu.choosing import on_cpu
+from jtensor._ops.overflow import Wrapped, is_near, largest_magnitude, may_overflow
 from jtensor._ops.wide_integers import Wide
 
 # A backend may add up a whole row one term after another. Longer rows go in pieces.
-_LONG_ROW, _PIECE = 2**15, 2**11
+_LONG_ROW, _PIECE = 2**17, 2**11
 
 
 def float_product(x: jax.Array, y: jax.Array, precision: Any) -> jax.Array:
@@ -23,6 +28,9 @@ def float_product(x: jax.Array, y: jax.Array, precision: Any) -> jax.Array:
     if not _goes_in_pieces(x, y):
         return jnp.matmul(x, y, **options)
     left, right = _as_matrices(x, y)
+    shape = jax.eval_shape(jnp.matmul, x, y).shape
+    if right.shape[-1] == 1:  # A sum takes care of its own accuracy.
+        return (widened(left) * widened(right.mT)).sum(-1).reshape(shape)
     whole = length - length % _PIECE
     pieces = jnp.einsum(
         "...ipk,...pkj->...pij",
@@ -31,7 +39,7 @@ def float_product(x: jax.Array, y: jax.Array, precision: Any) -> jax.Array:
         **options,
     )
     rest = jnp.matmul(left[..., whole:], right[..., whole:, :], **options)
-    return (pieces.sum(-3) + rest).reshape(jax.eval_shape(jnp.matmul, x, y).shape)
+    return (pieces.sum(-3) + rest).reshape(shape)
 
 
 def integer_product(x: jax.Array, y: jax.Array) -> Wrapped:
@@ -41,9 +49,37 @@ def integer_product(x: jax.Array, y: jax.Array) -> Wrapped:
     x, y = x.astype(word), y.astype(word)
     product = jnp.matmul(x, y)
     fits = (product >= word.type(smallest)) & (product <= word.type(largest))
-    if is_symbolic(length) or length * max(-smallest, largest) ** 2 > INTEGER_RANGE[word][1]:
-        fits &= _is_exact(product, x, y)
-    return product.astype(dtype), fits
+    if not is_symbolic(length) and length * max(-smallest, largest) ** 2 <= INTEGER_RANGE[word][1]:
+        return product.astype(dtype), fits
+
+    def unless_small(product: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
+        large = may_overflow(largest_magnitude(x) * largest_magnitude(y) * float(length), word)
+        return rarely(large, _is_exact, lambda *_: jnp.ones(product.shape, bool), product, x, y)
+
+    exact = on_cpu(can_branch(x, y), unless_small, _is_exact, product, x, y)
+    return product.astype(dtype), fits & exact
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def bfloat16_product(x: jax.Array, y: jax.Array, precision: Any) -> jax.Array:
+    """Its gradients stay products of bfloat16 operands, which backends add up in float32."""
+    return convert(float_product(x, y, precision), x.dtype)
+
+
+def _bfloat16_product_jvp(
+    precision: Any, primals: Any, tangents: Any
+) -> tuple[jax.Array, jax.Array]:
+    (x, y), (dx, dy) = primals, tangents
+    with jax.numpy_rank_promotion("allow"):
+        terms = [
+            jnp.matmul(left, right, precision=precision)
+            for left, right, tangent in ((dx, y, dx), (x, dy, dy))
+            if not isinstance(tangent, SymbolicZero)
+        ]
+        return bfloat16_product(x, y, precision), functools.reduce(jnp.add, terms)
+
+
+bfloat16_product.defjvp(_bfloat16_product_jvp, symbolic_zeros=True)
 
 
 def _goes_in_pieces(x: jax.Array, y: jax.Array) -> bool:

@@ -36,7 +36,7 @@ from jtensor._cpu.reducing import has_long_rows, sums_together
 from jtensor._kernels import Kernel, Spec, kernel, like_operands
 from jtensor._ops.masks import full_size
 from jtensor._ops.moments import Axes, average, selected, variance
-from jtensor._ops.numerics import distance, masked
+from jtensor._ops.numerics import distance, integer_ends, masked
 from jtensor._ops.overflow import Wrapped, require_no_overflow
 from jtensor._ops.wide_integers import Wide, exact_mean, exact_sum, exact_total, sum_always_fits
 
@@ -260,8 +260,7 @@ def _float_parts(
     if KIND[x.dtype] == FLOAT or x.dtype.itemsize < 4:
         return [convert(x, dtype)]
     # Rounding is harmless once the smallest element has been taken away.
-    largest = x.dtype.type(INTEGER_RANGE[x.dtype][1])
-    smallest = masked(x, mask, largest).min(axes, keepdims=True, initial=largest)
+    smallest = integer_ends(masked(x, mask, INTEGER_RANGE[x.dtype][1]), axes)[0]
     return [distance(smallest, x, dtype)]
 
 

@@ -23,7 +23,7 @@ from jtensor._arguments.types import ArrayLike, IntsLike
 from jtensor._kernels import kernel
 from jtensor._ops.extremes import comparable
 from jtensor._ops.masks import full_size
-from jtensor._ops.numerics import distance, masked
+from jtensor._ops.numerics import distance, integer_ends, masked
 from jtensor._ops.reductions import Axes, Mask, reduction_arguments, reduction_kernel
 
 # Nothing beside a sum of weights, which is at least 1 unless the row is empty.
@@ -88,7 +88,7 @@ def _below_peak(
     dtype = inexact_dtype(x.dtype)
     if KIND[x.dtype] == INTEGER:
         lowest = INTEGER_RANGE[x.dtype][0]
-        peak = masked(x, mask, lowest).max(axes, keepdims=True, initial=lowest)
+        peak = integer_ends(masked(x, mask, lowest), axes)[1]
         return masked(-distance(x, peak, dtype), mask, -np.inf), peak.astype(dtype)
     scores = masked(comparable(convert(x, dtype)), mask, -np.inf)
     largest = float(jnp.finfo(scores.dtype).max)

@@ -14,6 +14,7 @@ import jtensor as jt
 
 pytestmark = pytest.mark.usefixtures("x32")
 SIZE = 100_003
+PLACES = [3, pytest.param(50_000, marks=pytest.mark.slow), 150_000]
 STEPS = np.arange(SIZE, dtype="int32")
 
 
@@ -47,7 +48,7 @@ WAYS = {
 COMPILED = {name: jax.jit(way, static_argnums=0) for name, way in WAYS.items()}
 
 
-@pytest.mark.parametrize("places", [3, 50_000])
+@pytest.mark.parametrize("places", PLACES)
 @pytest.mark.parametrize("way", WAYS)
 @settings(max_examples=settings.default.max_examples // 4)
 @given(
@@ -71,7 +72,7 @@ def test_more_ones_than_float32_can_count():
     assert jt.index_add(jnp.zeros(1), np.zeros(2 * 10**7, "int32"), 1, 0).item() == 2e7
 
 
-@pytest.mark.parametrize("places", [3, 50_000])
+@pytest.mark.parametrize("places", PLACES)
 def test_a_crowded_scatter_and_read_are_still_linear_maps(places):
     indices, x = STEPS % 2, jnp.arange(1.0, places + 1)
     values = jnp.ones(SIZE)
@@ -86,7 +87,7 @@ def test_a_crowded_scatter_and_read_are_still_linear_maps(places):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("places", [3, 50_000])
+@pytest.mark.parametrize("places", PLACES)
 @pytest.mark.parametrize("kind", ["Auto", "Explicit", "shard_map"])
 def test_an_embedding_gradient_gathers_no_rows(kind, places):
     mesh = make_mesh(AxisType.Auto if kind == "Auto" else AxisType.Explicit)
