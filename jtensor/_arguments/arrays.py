@@ -65,13 +65,18 @@ def as_operand(value: object, name: str) -> Any:
     return np.asarray(value).item() if is_number(value) else as_array(as_source(value, name), name)
 
 
+def everyday_operands(x: Any, y: Any) -> tuple[jax.Array, Data] | None:
+    """The commonest pair, which needs no checks: floats, and their like or a plain number."""
+    if isinstance(x, jax.Array) and (dtype := x.dtype) in _EVERYDAY:
+        if (scalar := plain_scalar(y, FLOAT32)) is not None:
+            return x, scalar
+        if isinstance(y, jax.Array) and y.dtype is dtype:
+            return x, y
+    return None
+
+
 def as_operands(x: object, y: object) -> tuple[Any, Any, np.dtype]:
     """The two operands of arithmetic, and their common dtype."""
-    if isinstance(x, jax.Array) and (dtype := x.dtype) in _EVERYDAY:
-        if isinstance(y, jax.Array) and y.dtype is dtype:
-            return x, y, dtype
-        if (scalar := plain_scalar(y, FLOAT32)) is not None:
-            return x, scalar, dtype
     x, y = as_operand(x, "x"), as_operand(y, "y")
     return x, y, arithmetic_dtype((x, y), "x and y")
 

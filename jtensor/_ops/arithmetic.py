@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import as_operand, as_operands
+from jtensor._arguments.arrays import as_operand, as_operands, everyday_operands
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import (
     BOOL,
@@ -50,7 +50,7 @@ def add(x: Operand, y: Operand) -> jax.Array:
         >>> jt.add(jnp.array([1, 2]), 0.5)
         Array([1.5, 2.5], dtype=float32)
     """
-    return _apply(_add, *as_operands(x, y), "{0} + {1}")
+    return _apply(_add, x, y, "{0} + {1}")
 
 
 def sub(x: Operand, y: Operand) -> jax.Array:
@@ -67,7 +67,7 @@ def sub(x: Operand, y: Operand) -> jax.Array:
         >>> jt.sub(10, jnp.array([1, 2]))
         Array([9, 8], dtype=int32)
     """
-    return _apply(_sub, *as_operands(x, y), "{0} - {1}")
+    return _apply(_sub, x, y, "{0} - {1}")
 
 
 def mul(x: Operand, y: Operand) -> jax.Array:
@@ -85,7 +85,7 @@ def mul(x: Operand, y: Operand) -> jax.Array:
         >>> jt.mul(jnp.array([0.001, 0], "float16"), 1e5).tolist()
         [100.0625, 0.0]
     """
-    return _apply(_mul, *as_operands(x, y), "{0} * {1}")
+    return _apply(_mul, x, y, "{0} * {1}")
 
 
 def div(x: Operand, y: Operand) -> jax.Array:
@@ -100,8 +100,7 @@ def div(x: Operand, y: Operand) -> jax.Array:
         >>> jt.div(jnp.array([41.0, 82.0]), 41)
         Array([1., 2.], dtype=float32)
     """
-    left, right, dtype = as_operands(x, y)
-    return _apply(_div, left, right, inexact_dtype(dtype))
+    return _apply(_div, x, y)
 
 
 def pow(x: Operand, y: Operand) -> jax.Array:
@@ -121,6 +120,9 @@ def pow(x: Operand, y: Operand) -> jax.Array:
         >>> jt.pow(jnp.array([2, 3]), 3)
         Array([ 8, 27], dtype=int32)
     """
+    is_large_and_odd = isinstance(y, int | float) and abs(y) > 2**24 and y % 2 == 1
+    if not is_large_and_odd and (pair := everyday_operands(x, y)):
+        return _float_pow(*pair, None, pair[0].dtype)
     base, exponent = as_operand(x, "x"), as_operand(y, "y")
     if kind_of(base) >= FLOAT and kind_of(exponent) == INTEGER and hasattr(exponent, "dtype"):
         # An integer exponent is no promotion, even to a strict JAX.
@@ -130,7 +132,6 @@ def pow(x: Operand, y: Operand) -> jax.Array:
     base, rounded, dtype = as_operands(base, exponent)
     if KIND[dtype] >= FLOAT:
         (base, base_fits), (rounded, fits) = _typed(base, dtype, "x"), _typed(rounded, dtype, "y")
-        is_large_and_odd = type(y) in (int, float) and abs(exponent) > 2**24 and exponent % 2 == 1
         power = _float_pow(base, rounded, is_large_and_odd or None, dtype)
         return poisoned(power, base_fits, fits, inherited(base, rounded))
     dtype = default_dtype(INTEGER) if KIND[dtype] == BOOL else dtype
@@ -151,7 +152,7 @@ def maximum(x: Operand, y: Operand) -> jax.Array:
         >>> jt.maximum(jnp.array([-1.0, 2.0]), 0)
         Array([0., 2.], dtype=float32)
     """
-    return _apply(_maximum, *as_operands(x, y))
+    return _apply(_maximum, x, y)
 
 
 def minimum(x: Operand, y: Operand) -> jax.Array:
@@ -168,13 +169,18 @@ def minimum(x: Operand, y: Operand) -> jax.Array:
         >>> jt.minimum(jnp.array([-1.0, 2.0]), 0)
         Array([-1.,  0.], dtype=float32)
     """
-    return _apply(_minimum, *as_operands(x, y))
+    return _apply(_minimum, x, y)
 
 
-def _apply(operation: Kernel, x: Any, y: Any, dtype: np.dtype, formula: str = "") -> jax.Array:
-    """Run a kernel in ``dtype``. One that can overflow has a ``formula`` for the error."""
+def _apply(operation: Kernel, x: Any, y: Any, formula: str = "") -> jax.Array:
+    """Run a kernel in the common dtype. One that can overflow has a ``formula`` for the error."""
+    if pair := everyday_operands(x, y):
+        return operation(*pair)
+    x, y, dtype = as_operands(x, y)
+    dtype = inexact_dtype(dtype) if operation is _div else dtype
     (left, x_fits), (right, y_fits) = _typed(x, dtype, "x"), _typed(y, dtype, "y")
-    result, fits = operation(left, right, None if dtype is left.dtype else dtype), None
+    result = operation(left, right) if dtype == left.dtype else operation(left, right, dtype=dtype)
+    fits = None
     if formula and KIND[dtype] == INTEGER:
         result, fits = result[0], require_no_overflow(result, formula, left, right)
     return poisoned(result, x_fits, y_fits, fits, inherited(x, y))
@@ -197,7 +203,7 @@ def _typed(operand: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdict]:
 def _elementwise(name: str, operation: Operation, can_overflow: bool = False) -> Kernel:
     """A kernel that broadcasts, works in float32 or wider, and rounds once."""
 
-    def body(x: jax.Array, y: jax.Array, dtype: np.dtype | None) -> jax.Array | Wrapped:
+    def body(x: jax.Array, y: jax.Array, *, dtype: np.dtype | None = None) -> jax.Array | Wrapped:
         dtype = x.dtype if dtype is None else dtype
         x, y = broadcast_together(working_dtype(dtype), x=x, y=y)
         if can_overflow and KIND[dtype] == INTEGER:
@@ -205,7 +211,7 @@ def _elementwise(name: str, operation: Operation, can_overflow: bool = False) ->
         return convert(operation(x, y), dtype)
 
     body.__name__ = body.__qualname__ = name
-    return kernel("dtype")(body)
+    return kernel()(body)
 
 
 def _subtract(x: jax.Array, y: jax.Array) -> jax.Array:

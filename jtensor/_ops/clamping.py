@@ -33,7 +33,7 @@ from jtensor._arguments.types import Data, Operand
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
-from jtensor._kernels import kernel
+from jtensor._kernels import kernel, like_first
 from jtensor._ops.numerics import spread
 
 
@@ -70,7 +70,7 @@ def _limited(x: Any, min: Any, max: Any) -> jax.Array:
     low, high = plain_scalar(min, dtype), plain_scalar(max, dtype)
     plain = (low is None) == (min is None) and (high is None) == (max is None)
     if plain and (min is None or max is None or min <= max):
-        return _clamp(x, low, high, dtype)
+        return _clamped(x, low, high, dtype)
     given = {
         name: _as_bound(bound, name, dtype)
         for name, bound in (("min", min), ("max", max))
@@ -84,7 +84,7 @@ def _limited(x: Any, min: Any, max: Any) -> jax.Array:
     if low is not None and high is not None:
         message = "min must not exceed max, got {0} and {1}"
         ordered = require(_are_ordered, list(given.values()), ValueError, message, dtype)
-    return poisoned(_clamp(x, low, high, dtype), low_fits, high_fits, ordered)
+    return poisoned(_clamped(x, low, high, dtype), low_fits, high_fits, ordered)
 
 
 def _as_bound(value: Any, name: str, dtype: np.dtype) -> Any:
@@ -139,6 +139,18 @@ def _is_usable(bound: Any, dtype: np.dtype, is_lower: bool) -> Any:
 
 def _are_ordered(low: Any, high: Any, dtype: np.dtype) -> Any:
     return ~(_in_dtype(low, dtype) > _in_dtype(high, dtype))
+
+
+def _clamped(x: Data, low: Data | None, high: Data | None, dtype: np.dtype) -> jax.Array:
+    # Each host argument costs a transfer, so two scalars travel together.
+    if type(low) is np.ndarray and type(high) is np.ndarray and low.ndim == high.ndim == 0:
+        return _clamp_between(x, np.array((low, high)), dtype)
+    return _clamp(x, low, high, dtype)
+
+
+@kernel("dtype", layout=like_first)
+def _clamp_between(x: jax.Array, ends: jax.Array, dtype: np.dtype) -> jax.Array:
+    return _clamp(x, ends[0], ends[1], dtype)
 
 
 @kernel("dtype")

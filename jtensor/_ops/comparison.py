@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import as_array, as_source
+from jtensor._arguments.arrays import as_array, as_source, everyday_operands
 from jtensor._arguments.casts import (
     convert,
     integer_bounds,
@@ -22,6 +22,7 @@ from jtensor._arguments.dtypes import (
     BOOL,
     COMPLEX,
     FLOAT,
+    FLOAT32,
     INTEGER,
     INTEGER_RANGE,
     KIND,
@@ -134,6 +135,9 @@ def less_equal(x: Operand, y: Operand) -> jax.Array:
 
 
 def _compare(relation: Relation, x: Any, y: Any) -> jax.Array:
+    # Beside half precision, a number must still be rounded.
+    if (pair := everyday_operands(x, y)) and (pair[1] is y or x.dtype == FLOAT32):
+        return _compare_arrays(*pair, relation)
     x, y = _as_side(x, "x"), _as_side(y, "y")
     if relation not in (operator.eq, operator.ne):
         for side, name in ((x, "x"), (y, "y")):
@@ -174,7 +178,7 @@ def _compare_in_order(relation: Relation, x: Any, y: Any, x_name: str, y_name: s
             return _compare_with_anchors(x, *_anchors(y, _integer_dtype(x.dtype)), relation)
     rounds_x = is_scalar(x) and not is_scalar(y) and KIND[y.dtype] >= FLOAT
     rounds_y = is_scalar(y) and not is_scalar(x) and KIND[x.dtype] >= FLOAT
-    return _compare_arrays(x, as_array(y, y_name), relation, rounds_x, rounds_y)
+    return _compare_arrays(x, as_array(y, y_name), relation, rounds_x=rounds_x, rounds_y=rounds_y)
 
 
 def _as_side(value: Any, name: str) -> Any:
@@ -193,7 +197,7 @@ def _compare_with_number(relation: Relation, array: Data, number: Any) -> jax.Ar
         wide = np.asarray(number if type(number) is complex else number_as_float64(number, dtype))
         with np.errstate(all="ignore"):
             rounded = _rounded(wide, dtype)
-    return _compare_arrays(array, widened(rounded), relation, False, False)
+    return _compare_arrays(array, widened(rounded), relation)
 
 
 def _integer_dtype(dtype: np.dtype) -> np.dtype:
@@ -253,9 +257,14 @@ def _compare_with_anchors(
     return _relate(relation, *(jnp.broadcast_to(each, shape) for each in operands))
 
 
-@kernel("relation", "rounds_x", "rounds_y")
+@kernel("relation")
 def _compare_arrays(
-    x: jax.Array, y: jax.Array, relation: Relation, rounds_x: bool, rounds_y: bool
+    x: jax.Array,
+    y: jax.Array,
+    relation: Relation,
+    *,
+    rounds_x: bool = False,
+    rounds_y: bool = False,
 ) -> jax.Array:
     shape = broadcast_shape(x=x.shape, y=y.shape)
     x = _rounded(x, y.dtype) if rounds_x else x

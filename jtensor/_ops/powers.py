@@ -42,10 +42,10 @@ def _float_power_jvp(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]
     power = float_power(*primals)
     terms = []
     if not isinstance(d_base, SymbolicZero):
-        # x ** 0 has slope 0 everywhere, so any base will do in place of one that gives 0 * inf.
-        safe = jnp.where((exponent == 0) & ~jnp.isfinite(1 / base), 1, base)
-        lower = float_power(safe, exponent - 1, None if odd is None else ~odd)
-        terms.append(d_base * (exponent * lower))
+        # x ** 0 has slope 0 everywhere, even where the formula gives 0 * inf.
+        flat = (exponent == 0) & ~(jnp.isfinite(base) & jnp.isfinite(1 / base))
+        lower = float_power(jnp.where(flat, 1, base), exponent - 1, None if odd is None else ~odd)
+        terms.append(jnp.where(flat, 0, d_base * (exponent * lower)))
     if not isinstance(d_exponent, SymbolicZero):
         flat = (base == 0) & (exponent.real >= 0)
         terms.append(d_exponent * (power * jnp.log(jnp.where(flat, 1, base))))

@@ -1,6 +1,6 @@
 """The first three derivatives against PyTorch's, at zeros, ties, bounds and infinities.
 
-Where PyTorch's chain rule ends in NaN, there is nothing to agree with.
+Where PyTorch's value is NaN, or its chain rule ends in NaN, there is nothing to agree with.
 """
 
 import jax
@@ -59,15 +59,16 @@ def three_orders(differentiate, function):
 
 @pytest.mark.parametrize("power", [1, 3], ids=["alone", "cubed"])
 def test_against_pytorch(torch, power):
-    differences = []
+    differences, points = [], torch.tensor(POINTS, dtype=torch.float64)
     for name, (ours, theirs) in calls(torch).items():
         orders = three_orders(jax.jacrev, lambda x, f=ours: f(x) ** power)
         found = jax.jit(jax.vmap(lambda x, fs=orders: [f(x) for f in fs]))(jnp.array(POINTS))
         for order, f in enumerate(
             three_orders(torch.func.jacrev, lambda x, f=theirs: f(x) ** power)
         ):
-            wanted = torch.func.vmap(f)(torch.tensor(POINTS, dtype=torch.float64)).numpy()
+            wanted = torch.func.vmap(f)(points).numpy()
             agrees = np.isnan(wanted) | np.isclose(found[order], wanted, rtol=1e-4, atol=1e-5)
+            agrees[[theirs(point).isnan().item() for point in points]] = True
             differences += [
                 (name, order + 1, point, got.tolist(), target.tolist())
                 for point, got, target, ok in zip(POINTS, found[order], wanted, agrees, strict=True)
