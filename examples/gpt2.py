@@ -130,7 +130,8 @@ def score(config: Config, weights: Weights, prompts: list[list[int]]) -> np.ndar
     return 0 - jt.into_data(jt.pool(losses, batch.segments, len(prompts), how="sum"))
 
 
-@jt.checked(static_argnames=("config", "sampling"), donate_argnames="cache")
+# Not `checked`: with donation it checks first, and a check on the scores needs the whole model.
+@functools.partial(jax.jit, static_argnames=("config", "sampling"), donate_argnames="cache")
 def decode_step(
     config: Config,
     sampling: Sampling,

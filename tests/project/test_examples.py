@@ -1,5 +1,6 @@
 """The example programs, run as users run them."""
 
+import copy
 import os
 import re
 import subprocess
@@ -167,14 +168,18 @@ def test_gpt2_loss_and_gradients_on_a_packed_batch_match_transformers(distilgpt2
     )
     padded = jt.pad_stack(sequences, device="host")
     ids, real = torch.tensor(padded.data).long(), torch.tensor(padded.segments > 0)
-    parameters = dict(reference.requires_grad_(True).transformer.named_parameters())
-    wanted = reference(ids, attention_mask=real, labels=ids.where(real, -100)).loss
-    slopes = torch.autograd.grad(wanted, list(parameters.values()))
-    reference.requires_grad_(False)
+    labels = ids.where(real, -100)
+    wanted = reference(ids, attention_mask=real, labels=labels).loss
     assert loss.item() == pytest.approx(wanted.item(), 1e-5)
+    # In float32, the reference's own gradients are off by a thousandth.
+    exact = copy.deepcopy(reference).double().requires_grad_(True)
+    parameters = dict(exact.transformer.named_parameters())
+    scores = exact(ids, attention_mask=real).logits[:, :-1].flatten(0, 1)
+    wanted = torch.nn.functional.cross_entropy(scores, labels[:, 1:].flatten())
+    slopes = torch.autograd.grad(wanted, list(parameters.values()))
     assert gradients.keys() == parameters.keys()
     for name, slope in zip(parameters, slopes, strict=True):
-        bound = 1e-3 * slope.abs().max().item()
+        bound = 5e-4 * slope.abs().max().item()
         np.testing.assert_allclose(gradients[name], slope.numpy(), 0, bound, err_msg=name)
 
 
