@@ -10,6 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import jax
+import plots
 
 RESULTS = Path(__file__).with_name("results.json")
 # Each module has measure(), and tables() to turn its results into Markdown.
@@ -52,6 +53,7 @@ def main() -> None:
         RESULTS.write_text(json.dumps(results) + "\n")
         tables = module.tables(results[name]).strip()
         (pages / f"{name}.md").write_text(tables + "\n", "utf-8")
+        plots.draw({name: results[name]})
         print(f"## {name}\n\n{tables}\n", flush=True)
 
 

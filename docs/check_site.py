@@ -1,5 +1,6 @@
 """Open every page of the built site in headless Chromium, and print what is wrong with it."""
 
+import ast
 import functools
 import http.server
 import shutil
@@ -24,7 +25,10 @@ READ_PAGE = r"""async () => {
       ...all(".math").filter((node) => !node.querySelector("mjx-container")),
       ...all("mjx-merror, mjx-mtext[style*='red']"),
     ].map((node) => node.textContent).concat(prose.textContent.match(/\\[a-z]{3,}|\$\$/g) ?? []),
-    overflows: document.documentElement.scrollWidth > window.innerWidth,
+    overflows: [document.documentElement, ...all(".table-wrapper")]
+      .filter((node) => node.scrollWidth > node.clientWidth + 1)
+      .map((node) => node.querySelector("th, h1")?.textContent),
+    undescribed: all("article img").map((node) => node.alt).filter((alt) => !alt.includes(" ")),
   };
 }"""
 
@@ -64,13 +68,39 @@ def page_problems(page: Page, origin: str) -> Iterator[str]:
     print(f"opened {len(pages)} pages")
     for path, found in pages.items():
         yield from (f"{path}: formula not rendered: {text}" for text in found["formulas"])
-        if found["overflows"]:
-            yield f"{path}: wider than a phone"
+        yield from (f"{path}: wider than a phone: {text}" for text in found["overflows"])
+        yield from (f"{path}: picture without alt text: {alt}" for alt in found["undescribed"])
         for link in {link for link in found["links"] if link.startswith(origin)}:
             parts = urlsplit(link)
             target, anchor = unquote(parts.path[1:]), unquote(parts.fragment)
             if not (SITE / target).exists() or (anchor and anchor not in pages[target]["ids"]):
                 yield f"{path}: dead link {link}"
+
+
+def search_problems(page: Page, origin: str) -> Iterator[str]:
+    page.goto(f"{origin}search.html?q=pad_constant_like", wait_until="networkidle")
+    page.wait_for_selector("#search-results a[href$='#jtensor.pad_constant_like']")
+    page.wait_for_selector("#search-results .context")
+    for text in page.locator("#search-results .context").all_inner_texts():
+        if "\\" in text:
+            yield f"search shows TeX: {text}"
+
+
+def copying_problems(page: Page, origin: str) -> Iterator[str]:
+    """These pages' examples show tracebacks and other output, which is not to be copied."""
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    for path in ("index.html", "reference/checking.html"):
+        page.goto(origin + path, wait_until="networkidle")
+        buttons = page.locator(":is(.cell, .doctest) button.copybtn").all()
+        if not buttons:
+            yield f"{path}: no example can be copied"
+        for button in buttons:
+            button.click()
+            code = page.evaluate("navigator.clipboard.readText()")
+            try:
+                ast.parse(code)
+            except SyntaxError:
+                yield f"{path}: copies more than code: {code}"
 
 
 def main() -> None:
@@ -82,9 +112,8 @@ def main() -> None:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 390, "height": 800})
         watch(page, origin, problems)
-        problems.extend(list(page_problems(page, origin)))
-        page.goto(f"{origin}search.html?q=pad_constant_like")
-        page.wait_for_selector("#search-results a[href$='#jtensor.pad_constant_like']")
+        for check in (page_problems, search_problems, copying_problems):
+            problems.extend(list(check(page, origin)))
         print("\n".join(problems) or "no problems")
         sys.exit(bool(problems))
 

@@ -1,4 +1,4 @@
-"""Sphinx directives for the reference: a family of functions, and the table of Burn's methods."""
+"""Sphinx directives for the reference: families of functions, and the table of Burn's methods."""
 
 import re
 
@@ -30,6 +30,25 @@ class Family(SphinxDirective):
         return self.parse_text_to_nodes("\n".join(["```{eval-rst}", *lines, "```"]))
 
 
+class Families(SphinxDirective):
+    """A table of the listed pages with the names on each, which also go into the sidebar."""
+
+    has_content = True
+
+    def run(self) -> list:
+        pages, rows = " ".join(self.content).split(), ["| Family | Names |", "| --- | --- |"]
+        for page in pages:
+            path = self.env.srcdir / f"reference/{page}.md"
+            self.env.note_dependency(path)
+            module, names = re.findall(r"{family} (\S+)\n([^`]*)", path.read_text("utf-8"))[0]
+            links = ", ".join(f"{{py:obj}}`~{module}.{name}`" for name in names.split())
+            if page == "float_ops":
+                links = "The [83 methods](../specs/burn.md) of Burn's `FloatTensorOps`"
+            rows.append(f"| []({page}.md) | {links} |")
+        tree = ["```{toctree}", ":hidden:", "", *pages, "```"]
+        return self.parse_text_to_nodes("\n".join([*rows, "", *tree]))
+
+
 class BurnTable(SphinxDirective):
     """Each of Burn's methods beside the jtensor functions that its docstring defers to."""
 
@@ -52,6 +71,7 @@ def format_sections(
 
 def setup(app: Sphinx) -> dict:
     app.add_directive("family", Family)
+    app.add_directive("families", Families)
     app.add_directive("burn-table", BurnTable)
     app.connect("autodoc-process-docstring", format_sections, priority=600)
     return {"parallel_read_safe": True}

@@ -35,3 +35,12 @@ def test_docstrings_give_a_meaning_and_an_example(module):
         )
         parts = [r"^\s*\S", ">>> ", meaning]
         assert [part for part in parts if not re.search(part, function.__doc__)] == [], name
+
+
+def test_the_readme_quotes_the_measured_figures():
+    root = REFERENCE.parents[1]
+    quoted = re.findall(
+        r"^\| .*\d\N{MULTIPLICATION SIGN} \|$", (root / "README.md").read_text(), re.M
+    )
+    assert quoted
+    assert set(quoted) <= set((root / "benchmarks/results/training.md").read_text().splitlines())
