@@ -10,7 +10,7 @@ PACKAGES = re.compile(r'[^\s"]*/site-packages/')
 
 
 def shorten_paths(_app: Sphinx, document: nodes.document) -> None:
-    """A traceback names files on the machine that built the site, which mean nothing to a reader."""
+    """A traceback has the paths of the machine that built the site, which no reader needs."""
     for block in document.findall(nodes.literal_block):
         text = PACKAGES.sub("", CELL_FILE.sub("<cell>", block.astext()))
         if text != block.astext():
