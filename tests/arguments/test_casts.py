@@ -35,6 +35,7 @@ move_traced = jax.jit(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("source", DTYPES)
 @given(data=st.data())

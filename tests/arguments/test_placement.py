@@ -55,6 +55,7 @@ def test_one_device(name):
         np.testing.assert_allclose(result.tolist(), create(None).tolist(), atol=1e-5)
 
 
+@pytest.mark.slow
 @each_axis_type
 @pytest.mark.parametrize("in_context", [False, True])
 @pytest.mark.parametrize("name", CREATORS | MOVERS)

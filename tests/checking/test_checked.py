@@ -208,6 +208,7 @@ def test_shardings_given_to_jit_are_kept():
         assert function(np.r_[GOOD, GOOD]).sharding.is_equivalent_to(sharding, 2)
 
 
+@pytest.mark.slow
 @each_axis_type
 @pytest.mark.parametrize("in_context", [False, True])
 @pytest.mark.parametrize(

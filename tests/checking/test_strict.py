@@ -157,6 +157,7 @@ def test_a_nan_that_was_given_is_said_to_be():
     assert strict(jnp.nan_to_num)(X * np.nan).sum() == 0
 
 
+@pytest.mark.slow
 @each_axis_type
 @pytest.mark.parametrize("manual", [False, True])
 def test_on_a_mesh(axis_type, manual):

@@ -35,6 +35,7 @@ def all_relations(x, y):
     return [getattr(jt, name)(x, y) for name in RELATIONS]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("left", DTYPES)
 @given(data=st.data())
@@ -49,6 +50,7 @@ def test_comparisons_are_exact_for_every_pair_of_dtypes(left, data):
         ]
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @pytest.mark.parametrize("dtype", DTYPES)
 @given(data=st.data(), number=numbers, name=st.sampled_from(sorted(RELATIONS)))

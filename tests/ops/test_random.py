@@ -75,6 +75,7 @@ def test_an_ordinary_probability_keeps_the_draws_of_jax(p):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x32")
 def test_a_tiny_probability_is_not_rounded_up_to_a_step_of_the_draws():
     def count(p):

@@ -32,9 +32,20 @@ def test_every_public_function_is_covered():
     assert public - covered == set()
 
 
-@each_case(CASES, burn=pytest.mark.slow)
-def test_eager_jit_and_vmap_in_every_dtype(case):
-    batches = {d: [make_inputs(case, d, seed=seed) for seed in (0, 1)] for d in dtypes_of(case)}
+@each_case(CORE)
+def test_eager_jit_and_vmap_in_one_dtype(case):
+    assert_right_eagerly_and_transformed(case, dtypes_of(case)[:1])
+
+
+@pytest.mark.slow
+@pytest.mark.every_dtype
+@each_case(CASES)
+def test_eager_jit_and_vmap_in_the_other_dtypes(case):
+    assert_right_eagerly_and_transformed(case, dtypes_of(case)[case in CORE :])
+
+
+def assert_right_eagerly_and_transformed(case, dtypes):
+    batches = {d: [make_inputs(case, d, seed=seed) for seed in (0, 1)] for d in dtypes}
 
     # One program for all dtypes keeps the suite's compile time down.
     @jax.jit
@@ -88,9 +99,20 @@ def _differentiable(case):
     return gives_floats and any(map(is_inexact, make_inputs(case)))
 
 
+@each_case([case for case in CORE if _differentiable(case)])
+def test_derivatives_in_float32(case):
+    assert_derivatives_match_differences_of_the_oracle(case, ["float32"])
+
+
+@pytest.mark.slow
+@pytest.mark.every_dtype
 @each_case([case for case in CASES if _differentiable(case)], burn=pytest.mark.once)
-def test_derivatives_against_differences_of_the_oracle(case):
+def test_derivatives_in_the_other_dtypes(case):
     dtypes = [d for d in dtypes_of(case) if jnp.issubdtype(jnp.dtype(d), jnp.floating)]
+    assert_derivatives_match_differences_of_the_oracle(case, dtypes[case in CORE :])
+
+
+def assert_derivatives_match_differences_of_the_oracle(case, dtypes):
     problems = {dtype: _derivative_problem(case, dtype) for dtype in dtypes}
 
     def forward_mode(loss, floats, directions):

@@ -24,6 +24,7 @@ SPECIAL = [0.0, -0.0, 1.0, math.inf, -math.inf, math.nan, 1e30]
 _jitted = {}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @given(case=st.sampled_from(CORE), seed=st.integers(0, 999), special=st.sampled_from(SPECIAL))
 def test_eager_equals_transformed_on_special_values(case, seed, special):
@@ -54,6 +55,7 @@ def finite_part(case):
     return function
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("x64")
 @settings(max_examples=settings.default.max_examples // 4)
 @given(case=st.sampled_from(SMOOTH), seed=st.integers(0, 999))
