@@ -65,6 +65,8 @@ def assert_right_eagerly_and_transformed(case, dtypes):
         assert_matches(case, mapped, tuple(map(np.stack, pairs(first, second))), dtype)
 
 
+@pytest.mark.slow
+@pytest.mark.every_dtype
 @each_case(CASES)
 def test_empty_and_0d_arrays(case):
     shapes = [(0, WIDTH)] * (not case.needs_rows) + [()] * case.any_rank + [(3, WIDTH)]
