@@ -27,7 +27,7 @@ from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned_write
 from jtensor._kernels import Spec, kernel, spec_of
 from jtensor._ops.accumulating import add_floats, add_integers
-from jtensor._ops.addressing import Across, Scatter
+from jtensor._ops.addressing import Scatter, across
 from jtensor._ops.creation import from_data
 from jtensor._ops.extremes import flat_positions, worst_value
 from jtensor._ops.moments import average
@@ -38,7 +38,7 @@ from jtensor._ops.wide_integers import exact_mean, exact_total, sum_always_fits
 How = Literal["mean", "sum", "max", "first", "last"]
 Key = TypeVar("Key")
 _WAYS = get_args(How)
-_SEQUENCES = Across(0)
+_SEQUENCES = across(0)
 # This many float32 additions in a row err by at most 8e-6 of the sum of magnitudes.
 _DEPTH = 128
 

@@ -20,68 +20,6 @@ from jtensor._cpu.scatters import flat_positions_along
 Scatter = Callable[..., jax.Array]
 
 
-@dataclass(frozen=True)
-class Along:
-    """One way to address an axis, for code that serves both."""
-
-    axis: int
-
-    def read(self, x: jax.Array, indices: jax.Array) -> jax.Array:
-        return read_along(x, indices, self.axis)
-
-    def write(
-        self,
-        x: jax.Array,
-        indices: jax.Array,
-        values: jax.Array,
-        scatter: Scatter = lax.scatter_add,
-    ) -> jax.Array:
-        return write_along(x, indices, values, self.axis, scatter)
-
-    def as_rows(self, indices: jax.Array) -> jax.Array:
-        """Bring the indices that can name the same place together on the last axis."""
-        return jnp.moveaxis(indices, self.axis, -1)
-
-    def from_rows(self, rows: jax.Array, _shape: Shape) -> jax.Array:
-        return jnp.moveaxis(rows, -1, self.axis)
-
-    def spread(self, per_index: jax.Array, _shape: Shape) -> jax.Array:
-        """Broadcast one value for each index over the result of a read."""
-        return per_index
-
-
-@dataclass(frozen=True)
-class Across:
-    """The other way; see `Along`."""
-
-    axis: int
-
-    def read(self, x: jax.Array, indices: jax.Array) -> jax.Array:
-        return read_across(x, indices, self.axis)
-
-    def write(
-        self,
-        x: jax.Array,
-        indices: jax.Array,
-        values: jax.Array,
-        scatter: Scatter = lax.scatter_add,
-    ) -> jax.Array:
-        return write_across(x, indices, values, self.axis, scatter)
-
-    def as_rows(self, indices: jax.Array) -> jax.Array:
-        return indices.ravel()
-
-    def from_rows(self, rows: jax.Array, shape: Shape) -> jax.Array:
-        return rows.reshape(shape)
-
-    def spread(self, per_index: jax.Array, shape: Shape) -> jax.Array:
-        axes = range(self.axis, self.axis + per_index.ndim)
-        return lax.broadcast_in_dim(per_index, shape, axes)
-
-
-Way = Along | Across
-
-
 def _other_axes(x: jax.Array, axis: int) -> tuple[int, ...]:
     return tuple(other for other in range(x.ndim) if other != axis)
 
@@ -136,3 +74,45 @@ def write_across(
         return x
     numbers = lax.ScatterDimensionNumbers(_slice_axes(x, indices, axis), (axis,), (axis,))
     return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
+
+
+@dataclass(frozen=True)
+class Way:
+    """A way to address an axis, for code that serves both."""
+
+    axis: int
+    is_along: bool
+
+    def read(self, x: jax.Array, indices: jax.Array) -> jax.Array:
+        return (read_along if self.is_along else read_across)(x, indices, self.axis)
+
+    def write(
+        self,
+        x: jax.Array,
+        indices: jax.Array,
+        values: jax.Array,
+        scatter: Scatter = lax.scatter_add,
+    ) -> jax.Array:
+        write = write_along if self.is_along else write_across
+        return write(x, indices, values, self.axis, scatter)
+
+    def as_rows(self, indices: jax.Array) -> jax.Array:
+        """Bring the indices that can name the same place together on the last axis."""
+        return jnp.moveaxis(indices, self.axis, -1) if self.is_along else indices.ravel()
+
+    def from_rows(self, rows: jax.Array, shape: Shape) -> jax.Array:
+        """Undo `as_rows`. Indices across get ``shape``."""
+        return jnp.moveaxis(rows, -1, self.axis) if self.is_along else rows.reshape(shape)
+
+    def spread(self, per_index: jax.Array, shape: Shape) -> jax.Array:
+        """Broadcast one value for each index over the result of a read."""
+        first = 0 if self.is_along else self.axis
+        return lax.broadcast_in_dim(per_index, shape, range(first, first + per_index.ndim))
+
+
+def along(axis: int) -> Way:
+    return Way(axis, is_along=True)
+
+
+def across(axis: int) -> Way:
+    return Way(axis, is_along=False)

@@ -30,7 +30,7 @@ from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable, storable, storable_scalar
 from jtensor._kernels import Kernel, Spec, kernel, like_first, spec_of
 from jtensor._ops.accumulating import add_at, take
-from jtensor._ops.addressing import Across, Along, Way
+from jtensor._ops.addressing import Way, across, along
 from jtensor._ops.numerics import spread
 from jtensor._ops.overflow import Wrapped, require_no_overflow
 
@@ -272,14 +272,14 @@ def _select_layout(
 def _gather(
     x: jax.Array, indices: jax.Array, fill: jax.Array | None, axis: int, mode: str
 ) -> jax.Array:
-    return _take(Along(axis), _crop(x, _corner_for(x, indices, axis)), indices, fill, mode)
+    return _take(along(axis), _crop(x, _corner_for(x, indices, axis)), indices, fill, mode)
 
 
 @kernel("axis", "mode", layout=_select_layout)
 def _index_select(
     x: jax.Array, indices: jax.Array, fill: jax.Array | None, axis: int, mode: str
 ) -> jax.Array:
-    return _take(Across(axis), x, indices, fill, mode)
+    return _take(across(axis), x, indices, fill, mode)
 
 
 @kernel("axis", "mode", layout=like_first)
@@ -293,7 +293,7 @@ def _scatter_add(
     require_broadcasts_to(values.shape, indices.shape, "values")
     values = spread(values, working_dtype(x.dtype), indices.shape)
     indices = resolved(indices, x.shape[axis], mode)
-    updated, fits = add_at(Along(axis), _crop(x, corner), indices, values)
+    updated, fits = add_at(along(axis), _crop(x, corner), indices, values)
     if corner != x.shape:
         updated = lax.dynamic_update_slice(x, updated, (0,) * x.ndim)
     return updated, fits
@@ -306,4 +306,4 @@ def _index_add(
     shape = replace_size(x.shape, axis, *indices.shape)
     require_broadcasts_to(values.shape, shape, "values")
     values = spread(values, working_dtype(x.dtype), shape)
-    return add_at(Across(axis), x, resolved(indices, x.shape[axis], mode), values)
+    return add_at(across(axis), x, resolved(indices, x.shape[axis], mode), values)
