@@ -11,7 +11,7 @@ from jtensor._arguments.dtypes import parse_dtype
 from jtensor._arguments.errors import wrong_type
 from jtensor._arguments.foreign import is_tensorflow, is_torch
 from jtensor._arguments.host import ARRAY_TYPES, host_array, host_cast, on_host
-from jtensor._arguments.types import ArrayLike, DTypeLike
+from jtensor._arguments.types import ArrayLike, DTypeLike, Operand
 from jtensor._checking.storing import as_scalar
 from jtensor._ops import creation
 
@@ -23,15 +23,11 @@ def zeros_like(tensor: ArrayLike, dtype: DTypeLike | None = None) -> Any:
 
     .. math:: y_{i_1, \ldots, i_n} = 0
 
-    Args:
-        tensor: A NumPy, PyTorch, TensorFlow or JAX tensor.
-        dtype: Overrides the dtype. Outside JAX, 64-bit dtypes stay.
+    The result has the tensor's dtype unless ``dtype`` is given. Outside JAX, 64-bit dtypes stay.
 
     Raises:
-        ValueError: ``tensor`` is none of these. The exception is a ``TypeError`` too.
-
-    Gradient:
-        None reaches ``tensor``.
+        ValueError: ``tensor`` is not a NumPy, PyTorch, TensorFlow or JAX tensor. The exception is
+            a ``TypeError`` too.
 
     Example:
         >>> interop.zeros_like(np.array([[0, 1], [2, 3]]))
@@ -46,15 +42,7 @@ def ones_like(tensor: ArrayLike, dtype: DTypeLike | None = None) -> Any:
 
     .. math:: y_{i_1, \ldots, i_n} = 1
 
-    Args:
-        tensor: A NumPy, PyTorch, TensorFlow or JAX tensor.
-        dtype: Overrides the dtype. Outside JAX, 64-bit dtypes stay.
-
-    Raises:
-        TypeError: ``tensor`` is none of these.
-
-    Gradient:
-        None reaches ``tensor``.
+    The result has the tensor's dtype unless ``dtype`` is given. Outside JAX, 64-bit dtypes stay.
 
     Example:
         >>> interop.ones_like(np.arange(2), "float64")
@@ -63,22 +51,16 @@ def ones_like(tensor: ArrayLike, dtype: DTypeLike | None = None) -> Any:
     return full_like(tensor, 1, dtype)
 
 
-def full_like(tensor: ArrayLike, fill_value: Any, dtype: DTypeLike | None = None) -> Any:
+def full_like(tensor: ArrayLike, fill_value: Operand, dtype: DTypeLike | None = None) -> Any:
     r"""Make a constant of a tensor's shape, in its framework and on its device.
 
     .. math:: y_{i_1, \ldots, i_n} = c
 
-    Args:
-        tensor: A NumPy, PyTorch, TensorFlow or JAX tensor.
-        fill_value: A scalar, converted once to the result's dtype.
-        dtype: Overrides the dtype. Outside JAX, 64-bit dtypes stay.
+    The result has the tensor's dtype unless ``dtype`` is given. Outside JAX, 64-bit dtypes stay.
+    ``fill_value`` is a scalar, converted once. No gradient reaches either argument.
 
     Raises:
         ValueError: The dtype cannot hold the value.
-        TypeError: ``tensor`` is none of these.
-
-    Gradient:
-        None reaches ``tensor`` or ``fill_value``.
 
     Example:
         >>> interop.full_like(np.arange(2), 2**40)
@@ -104,15 +86,11 @@ def convert_like(x: ArrayLike, reference: ArrayLike) -> Any:
 
     .. math:: y_i = x_i
 
-    Args:
-        x: An array of any of the four frameworks.
-        reference: Gives the framework and, for PyTorch and TensorFlow, the device.
+    The result has the shape of ``x``. ``reference`` gives the framework and, for PyTorch and
+    TensorFlow, the device. Gradients pass only from JAX to JAX.
 
     Raises:
         TypeError: An argument is not an array, or a traced ``x`` would leave JAX.
-
-    Gradient:
-        Passes through from JAX to JAX only.
 
     Example:
         >>> interop.convert_like(jnp.arange(2), np.zeros(1))

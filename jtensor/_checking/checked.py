@@ -39,7 +39,7 @@ def checked(
     *,
     jit: Jit = jax.jit,
     strict: bool = False,
-    **jit_options: Any,
+    **jit_options: object,
 ) -> Any:
     r"""Compile a function like ``jit``, and raise where plain ``jit`` would poison.
 

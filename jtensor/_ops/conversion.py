@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
+from jax.sharding import Sharding
 
 from jtensor._arguments.arrays import Tracer, as_array, as_template
 from jtensor._arguments.casts import Cast, convert
@@ -14,30 +15,24 @@ from jtensor._arguments.dtypes import as_dtype
 from jtensor._arguments.errors import error
 from jtensor._arguments.host import host_array
 from jtensor._arguments.placement import as_sharding, place
-from jtensor._arguments.types import ArrayLike, DeviceLike, DTypeLike
+from jtensor._arguments.types import ArrayLike, DeviceLike, DTypeLike, Operand
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable
 from jtensor._kernels import kernel
 
 
-def astype(x: ArrayLike, dtype: DTypeLike) -> jax.Array:
+def astype(x: Operand, dtype: DTypeLike) -> jax.Array:
     r"""Convert to another dtype, refusing integers that would wrap.
 
     .. math:: y_i = \begin{cases} \operatorname{trunc}(x_i) & \text{integer dtype} \\
         x_i \ne 0 & \text{bool} \\ \operatorname{round}(x_i) & \text{float dtype} \end{cases}
 
-    A narrower float may overflow to infinity.
-
-    Args:
-        x: An array or a number.
-        dtype: A string, or a NumPy, JAX, PyTorch or TensorFlow dtype.
+    The result has the shape of ``x``. ``dtype`` is a string, or a NumPy, JAX, PyTorch or TensorFlow
+    dtype. A narrower float may overflow to infinity. Gradients pass between float dtypes.
 
     Raises:
         ValueError: A value is NaN or out of range for an integer dtype, or has an imaginary part
             that a real dtype would drop.
-
-    Gradient:
-        Passes through between float dtypes.
 
     Example:
         >>> jt.astype(jnp.array([2.7, -2.7]), "int8")
@@ -53,14 +48,10 @@ def into_data(x: ArrayLike) -> np.ndarray:
 
     .. math:: y_i = x_i
 
-    Args:
-        x: A concrete array.
+    The result has the shape and dtype of ``x``, even a 64-bit one.
 
     Raises:
         TypeError: ``x`` is traced.
-
-    Gradient:
-        None: this leaves JAX.
 
     Example:
         >>> jt.into_data(jnp.arange(3))
@@ -74,15 +65,11 @@ def to_device(x: ArrayLike, device: DeviceLike) -> jax.Array:
 
     .. math:: y_i = x_i
 
-    Args:
-        x: An array.
-        device: A device, a sharding or a name such as ``"cuda:1"``.
+    The result has the shape and dtype of ``x``, and gradients pass through. ``device`` may be a
+    name such as ``"cuda:1"``.
 
     Raises:
         ValueError: The device is absent, or a size does not divide over the mesh.
-
-    Gradient:
-        Passes through.
 
     Example:
         >>> jt.device_of(jt.to_device(jnp.ones(2), "cpu")).platform
@@ -94,19 +81,15 @@ def to_device(x: ArrayLike, device: DeviceLike) -> jax.Array:
     return place(x, as_sharding(device, x.shape))
 
 
-def device_of(x: ArrayLike) -> Any:
+def device_of(x: ArrayLike) -> jax.Device | Sharding:
     r"""Say where an array is: its ``jax.Device``, or its ``Sharding`` if it spans several.
 
     .. math:: \operatorname{device\_of}(\operatorname{to\_device}(x, d)) = d
 
-    Args:
-        x: A concrete array. Another framework's is on the device that jtensor would copy it to.
+    Another framework's array is on the device that jtensor would copy it to.
 
     Raises:
         TypeError: ``x`` is traced.
-
-    Gradient:
-        None: the result is not an array.
 
     Example:
         >>> jt.device_of(jt.zeros(2, device="cpu")).platform
@@ -130,14 +113,7 @@ def detach(x: ArrayLike) -> jax.Array:
 
     .. math:: y_i = x_i \qquad \partial y_i / \partial x_j = 0
 
-    Args:
-        x: An array.
-
-    Raises:
-        TypeError: ``x`` is not an array.
-
-    Gradient:
-        Zero.
+    The result has the shape and dtype of ``x``.
 
     Example:
         >>> jax.grad(lambda x: x * jt.detach(x))(3.0).item()
