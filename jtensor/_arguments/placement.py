@@ -140,7 +140,7 @@ def constrain(array: jax.Array, sharding: Any) -> jax.Array:
     return _moved(array, jax.memory.Space.Host) if offloaded else array
 
 
-def _moved(array: jax.Array, space: jax.memory.Space) -> jax.Array:
+def _moved(array: jax.Array, space: Any) -> jax.Array:
     return array if jax.typeof(array).memory_space == space else jax.device_put(array, space)
 
 
