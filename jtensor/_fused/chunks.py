@@ -1,5 +1,6 @@
 """One sweep of `linear_cross_entropy`: the counted positions, a chunk of logits at a time."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -29,6 +30,8 @@ class Head(NamedTuple):
     smoothing: Any
 
 
+# Without a jit of its own, JAX 0.10 compiles the loop anew for every eager gradient.
+@functools.partial(jax.jit, static_argnums=(0, 4))
 def sweep(
     multiply: Multiplier, head: Head, labels: jax.Array, shares: jax.Array, wanted: Head
 ) -> tuple[jax.Array, Head]:

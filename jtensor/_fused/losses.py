@@ -155,7 +155,10 @@ class _Target(NamedTuple):
         return as_positions(self.labels), self.mask, self.smoothing
 
     def options(self) -> dict[str, Any]:
-        return {"ignore_index": self.ignore_index, "reduction": self.reduction}
+        ignored = self.ignore_index
+        if ignored is not None and isinstance(self.labels, np.ndarray):
+            ignored = as_positions(np.array(ignored)).item()  # Narrowed as the labels are.
+        return {"ignore_index": ignored, "reduction": self.reduction}
 
     def checked(self, losses: jax.Array, classes: Size) -> jax.Array:
         message = (
@@ -187,15 +190,15 @@ def _is_valid(labels: Any, classes: Any, mask: Any, ignore_index: int | None) ->
 def _counted(
     labels: jax.Array, mask: jax.Array | None, ignore_index: int | None, classes: Size
 ) -> jax.Array:
-    """The labels, with -1 for those that do not count and for bad ones."""
+    """The labels, with -1 for those that do not count. Bad ones count, so that poison reaches them."""
     if classes == 0:
         raise error(ValueError, "the number of classes must be at least 1, got 0")
     if mask is not None:
         require_broadcasts_to(mask.shape, labels.shape, "where")
     mask = jnp.broadcast_to(True if mask is None else mask, labels.shape)
-    valid = _counts(labels, mask, ignore_index) & is_below(labels, jnp.asarray(classes))
     index_dtype(labels.size)
-    return masked(saturate(labels, index_dtype(classes)), valid, -1)
+    in_range = jnp.clip(saturate(labels, index_dtype(classes)), 0, classes - 1)
+    return masked(in_range, _counts(labels, mask, ignore_index), -1)
 
 
 def _factors(labels: jax.Array, reduction: str, dtype: np.dtype) -> jax.Array:

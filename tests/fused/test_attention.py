@@ -88,6 +88,7 @@ def mesh(request):
     return None if request.param == "blocks" else make_mesh(AxisType.Auto, (2, 2), ("d", "e"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_values_and_gradients_match_pytorch(name, mesh, torch):
     *sizes, options = PROBLEMS[name]
@@ -121,6 +122,7 @@ def test_the_unwritten_end_of_a_cache_is_never_read(mesh):
     assert_all_close(run([q, k, v, cotangent], mesh, causal=True, offset=100), wanted)
 
 
+@pytest.mark.slow
 def test_nan_in_a_real_key_reaches_the_queries_that_see_it(mesh):
     q, k, v, cotangent = operands()
     k[0, 200] = np.nan
@@ -175,12 +177,14 @@ def packed_reference():
     return with_gradients(dense, *operands(), segments=PACKED, causal=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("function", [jax.vmap(packed), in_layers], ids=["vmap", "scan of remat"])
 def test_inside_transformations(function):
     found = jt.checked(functools.partial(with_gradients, function))(*operands(), ids=PACKED)
     assert_all_close(found, packed_reference())
 
 
+@pytest.mark.slow
 def test_eager_calls_compile_nothing_for_new_values():
     arrays = operands()
     with_gradients(jt.attention, *arrays, segments=LEFT, causal=True, window=3, offset=1, scale=1)
@@ -253,6 +257,7 @@ def test_export_with_symbolic_sizes(shape):
     assert_all_close(jax.export.deserialize(exported.serialize()).call(*arrays), packed_reference())
 
 
+@pytest.mark.slow
 def test_memory_is_linear_in_the_length():
     def temporaries(length):
         q = jax.ShapeDtypeStruct((1, length, 2, 8), "float32")

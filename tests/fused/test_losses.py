@@ -228,9 +228,12 @@ def test_export_of_the_gradient_with_a_symbolic_length(loss):
 
 @each_loss
 def test_new_labels_and_smoothing_compile_nothing(loss):
-    loss(HEAD, LABELS)
+    both = jax.value_and_grad(
+        lambda *args, **options: loss(*args, reduction="none", **options).sum()
+    )
+    both(HEAD, LABELS)
     with compilations() as compiled:
-        loss(HEAD, LABELS[::-1] % 5, label_smoothing=0.2)
+        both(HEAD, LABELS[::-1] % 5, label_smoothing=0.2)
     assert compiled == []
 
 
@@ -242,7 +245,9 @@ def test_a_counted_label_out_of_range_is_a_bad_value(loss, bad):
     assert_refused(IndexError, match, loss, head, labels)
     each = functools.partial(loss, reduction="none")
     assert_refused(IndexError, match, each, head, labels, poisoned=[False, False, True])
-    assert np.isnan(jax.jit(jax.grad(loss))(head, labels)[1]).all()
+    by_hidden, by_weight, _ = jax.jit(jax.grad(lambda *args: each(*args).sum()))(head, labels)
+    assert np.isnan(by_hidden).all(1).tolist() == [False, False, True]
+    assert np.isnan(by_weight).all()
 
 
 def test_ignore_index_is_compared_exactly():
@@ -250,6 +255,7 @@ def test_ignore_index_is_compared_exactly():
     losses = functools.partial(jt.cross_entropy, logits, reduction="none")
     assert (losses(np.array([156, 0], "uint8")) > 0).tolist() == [True, True]
     assert (losses([156, 0], ignore_index=0) > 0).tolist() == [True, False]
+    assert (losses([2**40, 0], ignore_index=2**40) > 0).tolist() == [False, True]
     with pytest.raises(IndexError, match="got -100"):
         losses([-100, 0], ignore_index=None)
     with pytest.raises(IndexError, match=f"got {2**32 - 100}"):
