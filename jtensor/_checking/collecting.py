@@ -13,7 +13,7 @@ from jtensor._checking.marker import marker, out_of_reach
 from jtensor._checking.reports import Check, first_record
 from jtensor._checking.sources import Nesting, add_source
 from jtensor._checking.strict_reads import default_read, read_records
-from jtensor._checking.walking import Step, Values, Walk, earlier, evaluate, within
+from jtensor._checking.walking import Step, Values, Walk, evaluate, within
 
 # Printing can be left out of a run, and a Ref put back after it.
 _UNDOABLE = {
@@ -91,7 +91,7 @@ class _Collector(Walk):
         return nesting[-1].primitive is marker or (self._strict and bool(default_read(nesting)))
 
     def visit(self, nesting: Nesting, operands: Values) -> Step:
-        equation, record = nesting[-1], self.passed()
+        equation, records = nesting[-1], []
         if equation.primitive is marker:
             return operands, self._numbered(operands[0], equation.params["check"], nesting)
         for *_, inner in within(nesting):
@@ -99,8 +99,8 @@ class _Collector(Walk):
                 raise out_of_reach(inner.params["check"].function, _construct(equation))
         if self._strict and (name := default_read(nesting)):
             for words, check in read_records(equation, operands, name):
-                record = earlier(record, self._numbered(words, check, nesting))
-        return evaluate(equation, operands), record
+                records.append(self._numbered(words, check, nesting))
+        return evaluate(equation, operands), self.earliest(records)
 
     def _numbered(self, records: jax.Array, check: Check, nesting: Nesting) -> jax.Array:
         """One record of the common length, whose code counts the sites from 1."""

@@ -6,21 +6,30 @@ putting 1 there, until the results are clean. Then it undoes each healing in tur
 operation that alone brings the NaN back is the origin.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import Literal
 
 from jtensor._checking.collecting import Outcome, Program, any_nan, may_be_nan
 from jtensor._checking.marker import marker
-from jtensor._checking.sources import Nesting, add_source
-from jtensor._checking.walking import Step, Values, Walk, earlier, evaluate
+from jtensor._checking.sources import Nesting, add_source, lines_of
+from jtensor._checking.walking import Step, Values, Walk, evaluate, within
 from jtensor._kernels import kernel, spec_of
 
 # Far more operations than XLA can compile.
 _MOST_SITES = 2**20
+# These make no NaN of their own, and leaving them out shortens the compilation.
+_PASS_NAN_ON = {
+    *("broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "copy", "stop_gradient"),
+    *("slice", "dynamic_slice", "dynamic_update_slice", "concatenate", "split", "pad", "stack"),
+    *("select_n", "max", "min", "reduce_max", "reduce_min", "neg", "abs", "sign", "square"),
+    *("exp", "tanh", "logistic", "integer_pow", "iota", "optimization_barrier", "name"),
+}
 
 
 class _Healer(Walk):
@@ -36,25 +45,42 @@ class _Healer(Walk):
         self.shared, self._sites = healed, sites
 
     def watches(self, nesting: Nesting) -> bool:
-        return True
+        equation = nesting[-1]
+        if equation.primitive.name in _PASS_NAN_ON:
+            literals = [atom.val for atom in equation.invars if isinstance(atom, Literal)]
+            return any(np.any(each != each) for each in literals)
+        return equation.primitive is marker or any(_is_inexact(v.aval) for v in equation.outvars)
+
+    def rule_for(self, nesting: Nesting) -> Callable[[Nesting, Values], Step]:
+        """A construct with no line of the user's inside is one site, which compiles faster."""
+        for *_, inner in within(nesting):
+            if inner.primitive is marker or self.must_see(inner):
+                return super().rule_for(nesting)
+            if inner is not nesting[-1] and lines_of((inner,)):
+                return super().rule_for(nesting)
+        return self.visit
 
     def visit(self, nesting: Nesting, operands: Values) -> Step:
-        equation, record = nesting[-1], self.passed()
+        equation, records = nesting[-1], []
         results = list(operands if equation.primitive is marker else evaluate(equation, operands))
         for index, result in enumerate(results):
             if may_be_nan(result) and np.size(result):
                 self._sites.append((nesting, np.shape(result)))
                 code = len(self._sites)
-                results[index], found = _heal(result, self.shared[code], np.uint32(code))
-                record = earlier(record, found)
-        return results, record
+                results[index], record = _heal(result, self.shared[code], np.uint32(code))
+                records.append(record)
+        return results, self.earliest(records)
+
+
+def _is_inexact(aval: Any) -> bool:
+    return jnp.issubdtype(getattr(aval, "dtype", bool), jnp.inexact)
 
 
 @kernel(layout=lambda x, *_: ([spec_of(x)], []))
 def _heal(x: jax.Array, healed: jax.Array, code: jax.Array) -> tuple[jax.Array, jax.Array]:
     nan = jnp.isnan(x)
-    first = jnp.min(lax.iota(np.uint32, x.size), where=nan.ravel(), initial=x.size)
-    record = jnp.stack([jnp.where(healed | (first == x.size), 0, code), first])
+    first = jnp.min(lax.iota(np.uint32, x.size), where=nan.ravel() & ~healed, initial=x.size)
+    record = jnp.stack([jnp.where(first == x.size, 0, code), first])
     return jnp.where(nan & healed, np.ones((), x.dtype), x), record
 
 
@@ -95,7 +121,8 @@ def find_origin(program: Program) -> Outcome:
             reason = "" if can_repeat else "; side effects rule out a search for its origin"
             return FloatingPointError(message + reason)
         nesting, shape = sites[code - 1]
-        message += f"; it first appears in the result of {nesting[-1].primitive.name}"
+        operation = nesting[-1].params.get("name", nesting[-1].primitive.name)
+        message += f"; it first appears in the result of {operation}"
         position = tuple(map(int, np.unravel_index(place, shape)))
         return add_source(FloatingPointError(message), nesting, position)
 

@@ -127,6 +127,8 @@ def _jitted_programs(
             with checking("strict" if strict else "values"), jax.disable_jit(False):
                 return finish(Program(lambda: nested(*args, **kwargs)))
 
+        if not jax.tree_util.all_leaves([fn]):  # Equinox warns of a function that wraps a module.
+            vars(call).update(__signature__=inspect.signature(vars(call).pop("__wrapped__")))
         return jit(call, **options)
 
     def in_full(program: Program) -> tuple[Outcome, Any]:

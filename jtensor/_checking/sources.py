@@ -1,5 +1,6 @@
 """Which lines of Python made an equation of a traced program."""
 
+import functools
 import itertools
 import sysconfig
 import traceback
@@ -44,6 +45,11 @@ def frames_of(nesting: Nesting) -> Iterator[Frame]:
             yield from itertools.takewhile(lambda frame: not _starts_trace(frame), frames)
 
 
+def lines_of(nesting: Nesting) -> list[Frame]:
+    """The frames that are neither JAX's, jtensor's nor Python's own."""
+    return [frame for frame in frames_of(nesting) if not _is_machinery(frame.code.co_filename)]
+
+
 def _starts_trace(frame: Frame) -> bool:
     name = frame.code.co_name
     return name.startswith("trace_to_jaxpr") and "nounits" not in name
@@ -53,7 +59,7 @@ def add_source(error: Exception, nesting: Nesting, position: tuple[int, ...]) ->
     """Note where a failure is, and leave the message as the eager call would have it."""
     if position:
         error.add_note(f"The first bad element is at position {position}.")
-    frames = [frame for frame in frames_of(nesting) if not _is_machinery(frame.file)]
+    frames = lines_of(nesting)
     # A library's inner layers say little, but its last line shows what it tried to do.
     own = [frame for frame in frames if not _is_installed(frame.file)] or frames
     shown = own if own[:1] == frames[:1] else [frames[0], *own]
@@ -74,6 +80,8 @@ def _is_installed(file: Path) -> bool:
     return "site-packages" in file.parts or "dist-packages" in file.parts
 
 
-def _is_machinery(file: Path) -> bool:
+@functools.cache
+def _is_machinery(name: str) -> bool:
+    file = Path(name)
     standard = file.is_relative_to(sysconfig.get_path("stdlib")) and not _is_installed(file)
     return standard or file.is_relative_to(JAX) or file.is_relative_to(JTENSOR)

@@ -75,7 +75,7 @@ class Walk(abc.ABC):
         def read(atoms: Values) -> Values:
             return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
 
-        record = self.passed()
+        records = []
         for equation in jaxpr.eqns:
             if self.repeating and equation.primitive.name in _PRINTS:
                 continue
@@ -83,19 +83,31 @@ class Walk(abc.ABC):
             names = source_info_util.current_name_stack() + source.name_stack
             with source_info_util.user_context(source.traceback, name_stack=names):
                 if any(map(self._matters, within(nesting))):
-                    results, failure = self._rule_for(equation)(nesting, read(equation.invars))
-                    record = earlier(record, failure)
+                    results, record = self.rule_for(nesting)(nesting, read(equation.invars))
+                    records.append(record)
                 else:
                     results = evaluate(equation, read(equation.invars))
             values.update(zip(equation.outvars, results, strict=True))
-        return read(jaxpr.outvars), record
+        return read(jaxpr.outvars), self.earliest(records)
 
     def _matters(self, nesting: Nesting) -> bool:
         name = nesting[-1].primitive.name
-        silenced = self.repeating and name in _PRINTS
-        return silenced or name == "call_hi_primitive" or self.watches(nesting)
+        # jax_debug_infs runs this walk eagerly, and can explain only a single operation.
+        stepped = jax.debug_infs.value and name == "jit"
+        return stepped or self.must_see(nesting[-1]) or self.watches(nesting)
 
-    def _rule_for(self, equation: core.JaxprEqn) -> Callable[[Nesting, Values], Step]:
+    def must_see(self, equation: core.JaxprEqn) -> bool:
+        name = equation.primitive.name
+        return name == "call_hi_primitive" or (self.repeating and name in _PRINTS)
+
+    def earliest(self, records: list[jax.Array]) -> jax.Array:
+        """In one step, since XLA is slow to compile a long chain of selects."""
+        if len(records) < 2:
+            return _earlier(records[0], self.passed()) if records else self.passed()
+        return first_record(jnp.stack([self.passed(), *records]))[: self.record_words]
+
+    def rule_for(self, nesting: Nesting) -> Callable[[Nesting, Values], Step]:
+        equation = nesting[-1]
         name = equation.primitive.name
         if name == "while" and equation.params["cond_jaxpr"].out_avals[0].ndim:
             return self.visit  # Under vmap, it goes on running the examples that have finished.
@@ -157,7 +169,7 @@ class Walk(abc.ABC):
 
         def step(state: Step, slices: Values) -> tuple[Step, Values]:
             results, record = self.run(body, nesting, [*constants, *state[0], *slices])
-            return (results[:carried], earlier(state[1], record)), results[carried:]
+            return (results[:carried], _earlier(state[1], record)), results[carried:]
 
         initial = (operands[len(constants) : unscanned], self.passed())
         options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
@@ -171,12 +183,12 @@ class Walk(abc.ABC):
 
         def with_condition(carry: Values, record: jax.Array) -> tuple[Any, Values, jax.Array]:
             (go_on,), failure = self.run(params["cond_jaxpr"], nesting, [*operands[:split], *carry])
-            return go_on, carry, earlier(record, failure)
+            return go_on, carry, _earlier(record, failure)
 
         def step(state: tuple[Any, Values, jax.Array]) -> tuple[Any, Values, jax.Array]:
             arguments = [*operands[split:end], *state[1]]
             carry, failure = self.run(params["body_jaxpr"], nesting, arguments)
-            return with_condition(carry, earlier(state[2], failure))
+            return with_condition(carry, _earlier(state[2], failure))
 
         def goes_on(state: tuple[Any, Values, jax.Array]) -> Any:
             # Poison could keep a loop running for ever, so the first failure ends it. But inside
@@ -223,7 +235,7 @@ def evaluate(equation: core.JaxprEqn, operands: Values) -> Values:
     return results if primitive.multiple_results else [results]
 
 
-def earlier(first: jax.Array, second: jax.Array) -> jax.Array:
+def _earlier(first: jax.Array, second: jax.Array) -> jax.Array:
     return jnp.where(first[0] != 0, first, second)
 
 
