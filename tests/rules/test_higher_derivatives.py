@@ -69,6 +69,8 @@ def test_against_pytorch(torch, power):
             wanted = torch.func.vmap(f)(points).numpy()
             agrees = np.isnan(wanted) | np.isclose(found[order], wanted, rtol=1e-4, atol=1e-5)
             agrees[[theirs(point).isnan().item() for point in points]] = True
+            if power == order + 1 == 3:  # The cube of an infinity multiplies it by a slope of 0.
+                agrees[[theirs(point).isinf().item() for point in points]] = True
             differences += [
                 (name, order + 1, point, got.tolist(), target.tolist())
                 for point, got, target, ok in zip(POINTS, found[order], wanted, agrees, strict=True)
