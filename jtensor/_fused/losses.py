@@ -190,7 +190,7 @@ def _is_valid(labels: Any, classes: Any, mask: Any, ignore_index: int | None) ->
 def _counted(
     labels: jax.Array, mask: jax.Array | None, ignore_index: int | None, classes: Size
 ) -> jax.Array:
-    """The labels, with -1 for those that do not count. Bad ones count, so that poison reaches them."""
+    """The labels, with -1 where they do not count. Bad ones count, so that poison reaches them."""
     if classes == 0:
         raise error(ValueError, "the number of classes must be at least 1, got 0")
     if mask is not None:
