@@ -942,7 +942,7 @@ def float_slice_assign(tensor: ArrayLike, ranges: Sequence[range], value: ArrayL
     return slicing.slice_assign(tensor, ranges, value)
 
 
-def float_narrow(tensor: ArrayLike, dim: int, start: Integers, length: int) -> jax.Array:
+def float_narrow(tensor: ArrayLike, dim: int, start: ArrayLike | int, length: int) -> jax.Array:
     """Copy consecutive slices along an axis.
 
     See :func:`jtensor.narrow`.

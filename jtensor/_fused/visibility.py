@@ -9,7 +9,7 @@ from jax import lax
 
 from jtensor._arguments.casts import saturate
 from jtensor._arguments.shapes import is_symbolic
-from jtensor._arguments.types import Shape, Size
+from jtensor._arguments.types import Data, Shape, Size
 from jtensor._fused.rows import over_rows
 from jtensor._ops.numerics import masked
 
@@ -99,7 +99,7 @@ def _count_up_to(in_order: jax.Array, limits: jax.Array) -> jax.Array:
     (size,) = in_order.shape
     bits = (FAR if is_symbolic(size) else size).bit_length()
 
-    def try_bit(counts: jax.Array, bit: jax.Array) -> tuple[jax.Array, None]:
+    def try_bit(counts: jax.Array, bit: Data) -> tuple[jax.Array, None]:
         more = jnp.minimum(counts + bit, jnp.asarray(size, POSITION))
         return jnp.where(in_order[more - 1] <= limits, more, counts), None
 
