@@ -11,12 +11,12 @@ _EXPECTED = "one JAX random key"
 _HINT = "; make one with jax.random.key(seed), and use vmap for several"
 
 
-def as_key_argument(key: Any) -> Any:
-    """A key as a kernel input. The kernel finishes the check, with `as_key`."""
-    return key if isinstance(key, jax.Array) else as_key(key)
+def as_key(key: Any) -> Any:
+    """A key as a kernel input. The kernel finishes the check, with `typed_key`."""
+    return key if isinstance(key, jax.Array) else typed_key(key)
 
 
-def as_key(key: Any) -> jax.Array:
+def typed_key(key: Any) -> jax.Array:
     if not isinstance(key, jax.Array | np.ndarray):
         raise wrong_type("key", _EXPECTED, key, _HINT)
     if isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):

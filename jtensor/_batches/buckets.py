@@ -8,7 +8,7 @@ import numpy as np
 from jtensor._arguments.errors import error, show
 from jtensor._arguments.host import host_array, host_cast, on_host
 from jtensor._arguments.lists import as_integers
-from jtensor._arguments.random_keys import as_key
+from jtensor._arguments.random_keys import typed_key
 from jtensor._arguments.shapes import as_size
 from jtensor._arguments.types import Integers, IntLike, KeyLike
 
@@ -106,7 +106,7 @@ def _as_lengths(values: Integers, name: str) -> np.ndarray:
 
 
 def _generator(key: KeyLike) -> np.random.Generator:
-    return np.random.default_rng(host_array(jax.random.key_data(as_key(key)), "key"))
+    return np.random.default_rng(host_array(jax.random.key_data(typed_key(key)), "key"))
 
 
 def _cheapest_sizes(sizes: np.ndarray, below: np.ndarray, count: int) -> np.ndarray:

@@ -20,7 +20,7 @@ from jtensor._batches.segments import (
     is_scalar_field,
     require_leading_shape,
 )
-from jtensor._checking.indices import as_positions, require_at_most
+from jtensor._checking.indices import index_input, require_at_most
 from jtensor._checking.poison import poisoned
 from jtensor._kernels import Spec, kernel, spec_of
 
@@ -46,7 +46,7 @@ def sequence_mask(lengths: Integers, length: IntLike) -> jax.Array:
                [ True,  True,  True]], dtype=bool)
     """
     lengths, length = as_integers(lengths, "lengths"), as_size(length, "length")
-    mask = _sequence_mask(as_positions(lengths), length)
+    mask = _sequence_mask(index_input(lengths), length)
     verdict = require_at_most(lengths, length, "lengths", "length")
     return poisoned(mask, None if verdict is None else jnp.expand_dims(verdict, -1))
 

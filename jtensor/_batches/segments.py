@@ -21,7 +21,7 @@ from jtensor._arguments.host import host_cast, host_dtype
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.shapes import at_least, index_dtype, require_allocatable
 from jtensor._arguments.types import Data, Integers, Shape, Size
-from jtensor._checking.indices import as_positions, require_at_most
+from jtensor._checking.indices import index_input, require_at_most
 from jtensor._checking.require import Verdict, require
 from jtensor._ops.addressing import read_across, write_across
 
@@ -47,7 +47,7 @@ def as_batch_ids(value: Integers, count: Size) -> tuple[Data, Verdict]:
     """Read the ids of a batch of ``count`` sequences, with rows on axis 0 unless they are 1-D."""
     ids = _as_ids(value, "segments")
     verdict = require_at_most(ids, count, "segments", "count")
-    ids = as_positions(ids)
+    ids = index_input(ids)
     if ids.ndim == 1 or ids.shape[0] == 1:
         return ids, verdict
     require_allocatable((count,), index_dtype(count))

@@ -17,7 +17,7 @@ _UNSIGNED_VIEWS = {
 }
 
 
-def as_positions(indices: Any) -> Data:
+def index_input(indices: Any) -> Data:
     """Integers as a kernel input. Host values too wide for it saturate and stay out of range."""
     if type(indices) is not np.ndarray:
         return indices

@@ -14,7 +14,7 @@ from jtensor._arguments.types import Size
 _MAX_JOINED = 64
 
 
-def as_bits(copy: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
+def on_bits(copy: Callable[[jax.Array], jax.Array], x: jax.Array) -> jax.Array:
     """Apply ``copy``, which only moves elements. XLA would move bfloat16 by way of float32."""
     if x.dtype != jnp.bfloat16:
         return copy(x)
@@ -27,4 +27,4 @@ def tiles_by_joining(times: Size, axis: int) -> bool:
 
 
 def joined_copies(x: jax.Array, times: int, axis: int) -> jax.Array:
-    return as_bits(lambda each: lax.concatenate([each] * times, axis), x)
+    return on_bits(lambda each: lax.concatenate([each] * times, axis), x)

@@ -16,7 +16,7 @@ from jtensor._arguments.options import as_flag
 from jtensor._arguments.shapes import as_size, is_symbolic, require_broadcasts_to
 from jtensor._arguments.types import ArrayLike, Integers, IntLike, Operand
 from jtensor._batches.segments import as_segments
-from jtensor._checking.indices import as_positions
+from jtensor._checking.indices import index_input
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import storable_scalar
@@ -95,7 +95,7 @@ def attention(
     factor, fits = (
         (None, None) if scale is None else storable_scalar(scale, default_dtype(FLOAT), "scale")
     )
-    start = None if offset is None else as_positions(as_integers(offset, "offset"))
+    start = None if offset is None else index_input(as_integers(offset, "offset"))
     reach = None if window is None else np.int32(min(as_size(window, "window", 1), FAR))
     result = _attention(
         query, key, value, ids, key_ids, factor, start, reach, causal=as_flag(causal, "causal")

@@ -14,7 +14,7 @@ from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import as_int, index_dtype, require_broadcasts_to
 from jtensor._arguments.types import ArrayLike, Data, Integers, IntLike, Operand, Size
-from jtensor._checking.indices import as_positions, is_below
+from jtensor._checking.indices import index_input, is_below
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
@@ -152,12 +152,12 @@ class _Target(NamedTuple):
         )
 
     def inputs(self) -> tuple[Data, Data | None, Data]:
-        return as_positions(self.labels), self.mask, self.smoothing
+        return index_input(self.labels), self.mask, self.smoothing
 
     def options(self) -> dict[str, Any]:
         ignored = self.ignore_index
         if ignored is not None and isinstance(self.labels, np.ndarray):
-            ignored = as_positions(np.array(ignored)).item()  # Narrowed as the labels are.
+            ignored = index_input(np.array(ignored)).item()  # Narrowed as the labels are.
         return {"ignore_index": ignored, "reduction": self.reduction}
 
     def checked(self, losses: jax.Array, classes: Size) -> jax.Array:

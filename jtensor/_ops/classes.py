@@ -20,7 +20,7 @@ from jtensor._arguments.dtypes import (
 from jtensor._arguments.errors import error
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_choice
-from jtensor._arguments.random_keys import as_key_argument
+from jtensor._arguments.random_keys import as_key
 from jtensor._arguments.shapes import (
     as_size,
     is_symbolic,
@@ -103,7 +103,7 @@ def categorical(
     if top_p is not None:
         mass, more = _option(top_p, "top_p", logits, _is_share, "above 0 and at most 1")
         verdicts += more
-    classes, largest = _categorical(logits, as_key_argument(key), scale, mass, k)
+    classes, largest = _categorical(logits, as_key(key), scale, mass, k)
     return poisoned(classes, *verdicts, require(_is_possible, [largest], ValueError, _NO_CLASS))
 
 

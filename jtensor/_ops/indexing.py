@@ -23,7 +23,7 @@ from jtensor._arguments.shapes import (
     require_broadcasts_to,
 )
 from jtensor._arguments.types import ArrayLike, Data, Integers, IntLike, Operand, Shape, Size
-from jtensor._checking.indices import as_positions, require_below
+from jtensor._checking.indices import index_input, require_below
 from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
@@ -179,7 +179,7 @@ def _read(
     indices, size = as_integers(indices, "indices"), x.shape[axis]
     if type(mode) is str and mode == "raise":
         # The check comes second, so that it overlaps with the kernel.
-        result = reader(x, as_positions(indices), None, axis, mode)
+        result = reader(x, index_input(indices), None, axis, mode)
         return result, require_below(indices, size, IndexError, _READ_MESSAGES[axis])
     fill, fits = None, None
     if as_choice(mode, READ_MODES, "mode") == "fill":
@@ -209,7 +209,7 @@ def unchecked(indices: Any, size: Size, mode: str) -> Data:
         # Before narrowing, which would change the remainder.
         wide = indices.astype(np.int64) if indices.itemsize < 8 else indices
         indices = np.asarray(wide % size)
-    return as_positions(indices)
+    return index_input(indices)
 
 
 def resolved(indices: jax.Array, size: Size, mode: str) -> jax.Array:

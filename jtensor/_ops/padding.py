@@ -27,7 +27,7 @@ from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike, Operand
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
 from jtensor._cpu.choosing import is_large_and_whole, on_cpu
-from jtensor._cpu.copies import as_bits
+from jtensor._cpu.copies import on_bits
 from jtensor._kernels import kernel
 from jtensor._ops.numerics import copying, placed_like, spread
 
@@ -238,7 +238,7 @@ def _pad_with_copies(x: jax.Array, widths: Widths, mode: str) -> jax.Array:
             x = lax.concatenate([head, x, _margin(x, x.shape[axis], after, axis, mode)], axis)
         return x
 
-    tuned = functools.partial(as_bits, copy)
+    tuned = functools.partial(on_bits, copy)
     worthwhile = x.dtype == jnp.bfloat16 and is_large_and_whole(x)
     return copying(functools.partial(on_cpu, worthwhile, tuned, copy), x)
 

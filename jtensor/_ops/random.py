@@ -12,7 +12,7 @@ from jax import lax
 from jtensor._arguments.casts import Cast, convert, fits, namespace, widened
 from jtensor._arguments.dtypes import BOOL, FLOAT, KIND, as_dtype, default_dtype, working_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error
-from jtensor._arguments.random_keys import as_key, as_key_argument
+from jtensor._arguments.random_keys import as_key, typed_key
 from jtensor._arguments.shapes import as_shape, require_allocatable, require_broadcasts_to
 from jtensor._arguments.types import Data, DeviceLike, DTypeLike, IntsLike, KeyLike, Operand, Shape
 from jtensor._checking.poison import poisoned
@@ -70,7 +70,7 @@ def rand(
     message = "low must be below high and both finite in {dtype}, got {{0}} and {{1}}"
     bounds = {"low": low, "high": high}
     inputs, verdicts = _parameters(bounds, dtype, shape, None if plain else _is_interval, message)
-    draws = build_on(device, shape, _rand, as_key_argument(key), *inputs, shape, dtype)
+    draws = build_on(device, shape, _rand, as_key(key), *inputs, shape, dtype)
     return poisoned(draws, *verdicts)
 
 
@@ -111,7 +111,7 @@ def randn(
     message = "mean and std must be finite in {dtype} and std not negative, got {{0}} and {{1}}"
     moments = {"mean": mean, "std": std}
     inputs, verdicts = _parameters(moments, dtype, shape, None if plain else _is_normal, message)
-    draws = build_on(device, shape, _randn, as_key_argument(key), *inputs, shape, dtype)
+    draws = build_on(device, shape, _randn, as_key(key), *inputs, shape, dtype)
     return poisoned(draws, *verdicts)
 
 
@@ -148,7 +148,7 @@ def bernoulli(
     test = None if _is_modest(p) and 0 <= p <= 1 else _is_probability
     message = "p must be from 0 to 1, got {{0}}"
     inputs, verdicts = _parameters({"p": p}, default_dtype(FLOAT), shape, test, message)
-    draws = build_on(device, shape, _bernoulli, as_key_argument(key), *inputs, shape, dtype)
+    draws = build_on(device, shape, _bernoulli, as_key(key), *inputs, shape, dtype)
     return poisoned(draws, *verdicts)
 
 
@@ -207,7 +207,7 @@ def _is_probability(p: Any, _dtype: np.dtype) -> Any:
 
 def random_bits(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
     """As many random bits for each element as the float dtype has."""
-    key, unsigned = as_key(key), np.dtype(f"uint{8 * dtype.itemsize}")
+    key, unsigned = typed_key(key), np.dtype(f"uint{8 * dtype.itemsize}")
     require_allocatable(shape, dtype)
     return on_cpu(
         has_unrolled_bits(key, shape),
@@ -275,7 +275,9 @@ def _bernoulli(key: jax.Array, p: jax.Array, shape: Shape, dtype: np.dtype) -> j
     # bits, and one more draw rounds its threshold up or down in proportion to the remainder.
     is_small = p < _SMALL_IN_STEPS * float(info.eps)
     steps = jnp.where(is_small, p, 0) * 2.0**info.bits
-    rounds_up = uniform(jax.random.fold_in(as_key(key), 1), (), p.dtype) < steps - jnp.floor(steps)
+    rounds_up = uniform(jax.random.fold_in(typed_key(key), 1), (), p.dtype) < steps - jnp.floor(
+        steps
+    )
     ordinary_steps = jnp.ceil(p / float(info.eps))
     bits = random_bits(key, shape, p.dtype)
     threshold = jnp.where(is_small, jnp.floor(steps) + rounds_up.astype(p.dtype), ordinary_steps)

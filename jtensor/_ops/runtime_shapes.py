@@ -10,7 +10,7 @@ from jtensor._arguments.errors import ArgumentTypeError, error, show
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.shapes import as_shape, index_dtype
 from jtensor._arguments.types import DeviceLike, DTypeLike, Integers, IntsLike, Operand, Shape
-from jtensor._checking.indices import as_positions, require_at_most
+from jtensor._checking.indices import index_input, require_at_most
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
 from jtensor._kernels import kernel
@@ -87,7 +87,7 @@ def fill_padded(
     dtype = value_dtype(value, "value")
     value, value_fits = storable_scalar(value, dtype, "value")
     pad_value, pad_fits = storable_scalar(pad_value, dtype, "pad_value")
-    data, mask = _fill_padded(as_positions(dims), value, pad_value, shape, dtype)
+    data, mask = _fill_padded(index_input(dims), value, pad_value, shape, dtype)
     limits = np.array(shape, int) if all(type(size) is int for size in shape) else jnp.array(shape)
     inside = require_at_most(dims, limits, "dims", "max_shape")
     inside = None if inside is None else inside.all()

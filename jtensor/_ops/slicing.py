@@ -22,7 +22,7 @@ from jtensor._arguments.shapes import (
 )
 from jtensor._arguments.types import ArrayLike, Data, IntLike, Operand, Shape, Size
 from jtensor._arguments.windows import Ranges, Window, as_window, selected_shape
-from jtensor._checking.indices import as_positions, require_below
+from jtensor._checking.indices import index_input, require_below
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable
@@ -175,7 +175,7 @@ def _checked_start(
         raise error(IndexError, message)
     message = f"start must be in [0, {{1}}) for length {length} of {size}, got {{0}}"
     verdict = require_below(start, size - length + 1, IndexError, message)
-    return as_positions(start), verdict
+    return index_input(start), verdict
 
 
 def _corner(x: jax.Array, starts: jax.Array, spans: Shape) -> list[Data]:
