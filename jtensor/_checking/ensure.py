@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 
-from jtensor._arguments.arrays import as_array, as_mask
+from jtensor._arguments.arrays import as_array, as_mask, as_source
 from jtensor._arguments.errors import wrong_type
 from jtensor._arguments.types import ArrayLike
 from jtensor._checking.poison import poisoned
@@ -24,7 +24,7 @@ def ensure(x: Arrays, condition: ArrayLike | bool, message: str) -> Arrays:
     poisons all of ``x`` and its gradient, so go on with the result.
 
     Args:
-        x: An array, or a pytree of arrays such as gradients.
+        x: An array, a number, or a pytree of them such as gradients.
         condition: Bools of any shape.
         message: What the exception says. It is not a format string.
 
@@ -39,7 +39,7 @@ def ensure(x: Arrays, condition: ArrayLike | bool, message: str) -> Arrays:
     """
     if not isinstance(message, str):
         raise wrong_type("message", "a string", message)
-    arrays = jax.tree.map(lambda leaf: jnp.asarray(as_array(leaf, "x")), x)
+    arrays = jax.tree.map(lambda leaf: jnp.asarray(as_array(as_source(leaf, "x"), "x")), x)
     if not jax.tree.leaves(arrays):
         raise wrong_type("x", "an array or a pytree of arrays", x)
     literal = message.replace("{", "{{").replace("}", "}}")

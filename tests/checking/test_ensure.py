@@ -18,6 +18,15 @@ def test_a_true_condition_changes_nothing():
     assert jax.jit(jax.grad(lambda x: jt.ensure(x, x < 9, "small").sum()))(X).tolist() == [1, 1, 1]
 
 
+def test_a_number_is_taken_eagerly_as_it_is_under_jit():
+    def positive(rate):
+        return jt.ensure(rate, rate > 0, "positive")
+
+    assert positive(0.5) == jax.jit(positive)(0.5) == 0.5
+    with pytest.raises(ValueError, match="ensure: positive"):
+        positive(-0.5)
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize("message", ["positive", "{0} {name} {} %s }{ \\n", ""])
 def test_a_false_anywhere_is_a_bad_value(message, dtype):

@@ -61,6 +61,7 @@ def valid_arguments(function):
     by_name |= {"arrays": [x, x], "tensors": [x, x], "sequences": [[1], [2]], "fn": abs}
     by_name |= {"distribution": jt.float_ops.Default(), "require_grad": True}
     by_name |= {"logits": x, "hidden": x, "weight": x, "labels": i[0]}
+    by_name |= {"condition": x > 0, "message": "text"}
     by_name |= {"length": 2, "count": 2, "classes": 2, "segments": i.cumsum(0)}
     special = {"index_add": {"values": 1}, "narrow": {"start": 0}}
     special["attention"] = dict.fromkeys(["query", "key", "value"], x[None])
@@ -77,10 +78,13 @@ def problems(function, values):
     valid = valid_arguments(function)
     function(**valid)
     for name in valid:
+        if (function, name) == (jt.ensure, "x"):
+            continue  # A pytree, which JAX itself takes apart.
         for number, value in enumerate(values):
             print(function.__name__, name, number, file=sys.stderr)
             try:
-                jax.block_until_ready(function(**{**valid, name: value}))
+                result = function(**{**valid, name: value})
+                jax.block_until_ready(next(result, None) if inspect.isgenerator(result) else result)
             except Exception as error:
                 expected = isinstance(error, TypeError | ValueError | IndexError)
                 if not (expected and str(error).startswith(f"{function.__name__}: ")):
