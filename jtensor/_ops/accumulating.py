@@ -31,6 +31,8 @@ from jtensor._ops.wide_integers import Wide, exact_total
 _DEPTH = 1024
 # XLA's CPU backend is slow to sum over a short leading axis, so these few are added one by one.
 _FEW_LANES = 16
+# For a branch: its gradient would otherwise keep residuals, for which the other must fill in.
+_recomputed = functools.partial(jax.checkpoint, prevent_cse=False)
 
 
 def add_at(way: Way, x: jax.Array, indices: jax.Array, values: jax.Array) -> Wrapped:
@@ -126,7 +128,7 @@ def _read_then_share(way: Way, x: jax.Array, indices: jax.Array) -> jax.Array:
     """
     places = x.shape[way.axis]
 
-    @functools.partial(jax.checkpoint, prevent_cse=False)
+    @_recomputed
     def shared(values: jax.Array, rows: jax.Array) -> jax.Array:
         if rows.shape[-1] <= _DEPTH:
             return values
@@ -187,14 +189,13 @@ def _in_short_runs(
         return directly(indices, *operands)
     lanes = (rivals + depth - 1) // depth
     is_known = not any(map(is_symbolic, (places, *rows.shape)))
-    if lanes * places <= rows.shape[-1] if is_known else _is_short(places, depth):
+    if lanes * places <= 2 * rows.shape[-1] if is_known else _is_short(places, depth):
         slots = lane_slots(rows, places, rivals, depth)
         return by_lanes(lanes, way.from_rows(slots, indices.shape))
     if not is_known:
         return directly(indices, *operands)
 
-    # Recomputed for the gradient, or the usual branch would have to fill in for its residuals.
-    @functools.partial(jax.checkpoint, prevent_cse=False)
+    @_recomputed
     def routed(indices: jax.Array, *operands: jax.Array) -> jax.Array:
         targets, owners = sampled_route(way.as_rows(indices), places, depth)
         targets, owners = way.from_rows(targets, indices.shape), way.from_rows(owners, (-1,))
@@ -202,7 +203,7 @@ def _in_short_runs(
 
     def if_crowded(indices: jax.Array, *operands: jax.Array) -> jax.Array:
         crowded = are_crowded(way.as_rows(indices), places, depth)
-        return rarely(crowded, routed, directly, indices, *operands)
+        return rarely(crowded, routed, _recomputed(directly), indices, *operands)
 
     return on_cpu(can_branch(indices, *operands), if_crowded, routed, indices, *operands)
 

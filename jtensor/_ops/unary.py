@@ -26,7 +26,7 @@ from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
-from jtensor._ops.numerics import placed_like
+from jtensor._ops.numerics import opaquely_negated, placed_like
 from jtensor._ops.overflow import Wrapped, require_no_overflow, with_estimate
 
 
@@ -237,10 +237,15 @@ _exp = _inexact(lax.exp)
 _log = _inexact(lax.log)
 _log1p = _inexact(lax.log1p)
 _sqrt = _inexact(lax.sqrt)
-_rsqrt = _inexact(lax.rsqrt)
 _sin = _inexact(lax.sin)
 _cos = _inexact(lax.cos)
 _tanh = _inexact(lax.tanh)
+
+
+@_inexact
+def _rsqrt(x: jax.Array) -> jax.Array:
+    # On CPU, JAX 0.10 vectorises rsqrt only beside a constant, which makes it 8 times as fast.
+    return opaquely_negated(-lax.rsqrt(x))
 
 
 @_inexact
