@@ -20,6 +20,7 @@ from jtensor._checking.indices import index_input
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import storable_scalar
+from jtensor._cpu.choosing import on_cpu
 from jtensor._fused import cpu_schedule, diagonal_schedule
 from jtensor._fused.products import Multiplier, common_float, multiplier_for, per_backend
 from jtensor._fused.rows import devices_sharing, varying_like, vmap_adds_rows
@@ -154,7 +155,11 @@ def _attention(
         *work_out_sight((*rows, length), keys, segments, key_segments, offset, causal, window),
     )
     if not is_symbolic(length * keys) and max(length, keys) <= _SHORT:
-        return convert(attend_at_once(problem, multiply.widened()), dtype)
+        tuned, general = (
+            functools.partial(attend_at_once, multiply=each)
+            for each in (multiply.for_cpu(), multiply.widened())
+        )
+        return convert(on_cpu(length == 1, tuned, general, problem), dtype)
     unbroken = key_segments is None and window is None
     plan = _Plan(multiply, cpu_schedule.tile_sizes(length, keys, heads, unbroken))
     return convert(_attend(plan, varying_like(problem, problem)), dtype)
@@ -165,8 +170,8 @@ def _attention(
 def _run(direction: Literal["forward", "backward"], plan: _Plan, *arguments: Any) -> Any:
     @vmap_adds_rows
     def run(*arguments: Any) -> Any:
-        def form(on_cpu: bool, multiply: Multiplier) -> Any:
-            if on_cpu and devices_sharing(*jax.tree.leaves(arguments)) == 1:
+        def form(is_cpu: bool, multiply: Multiplier) -> Any:
+            if is_cpu and devices_sharing(*jax.tree.leaves(arguments)) == 1:
                 return getattr(cpu_schedule, direction)(multiply, plan.cpu_tile_sizes, *arguments)
             return getattr(diagonal_schedule, direction)(multiply, *arguments)
 

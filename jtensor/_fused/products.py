@@ -9,6 +9,7 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.dtypes import inexact_dtype, promote, require_real, working_dtype
+from jtensor._ops.products import full_precision
 
 Result = TypeVar("Result")
 
@@ -35,6 +36,10 @@ class Multiplier(NamedTuple):
     def widened(self) -> "Multiplier":
         return self._replace(dtype=self.sum_dtype)
 
+    def for_cpu(self) -> "Multiplier":
+        """Only an accelerator gains from half-precision operands, or needs `full_precision`."""
+        return Multiplier(self.sum_dtype, None)
+
 
 def common_float(**operands: jax.Array) -> np.dtype:
     names = " and ".join(operands)
@@ -44,16 +49,14 @@ def common_float(**operands: jax.Array) -> np.dtype:
 
 
 def multiplier_for(dtype: np.dtype) -> Multiplier:
-    """As in `matmul`, full-width floats get full precision unless the user has set a default."""
     if dtype.itemsize == 2:
         return Multiplier(dtype, None)
-    unset = jax.default_matmul_precision.value is None
-    return Multiplier(working_dtype(dtype), lax.Precision.HIGHEST if unset else None)
+    return Multiplier(working_dtype(dtype), full_precision())
 
 
 def per_backend(form: Callable[[bool, Multiplier], Result], multiply: Multiplier) -> Result:
-    """Run ``form(on_cpu, multiply)``. Only an accelerator gains from half-precision operands."""
+    """Run ``form(on_cpu, multiply)``."""
     return lax.platform_dependent(
-        cpu=lambda: form(True, multiply.widened()),
+        cpu=lambda: form(True, multiply.for_cpu()),
         default=lambda: form(False, multiply),
     )

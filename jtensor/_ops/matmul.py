@@ -19,7 +19,12 @@ from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._kernels import Spec, kernel, spec_of
 from jtensor._ops.numerics import opaquely_negated
 from jtensor._ops.overflow import Wrapped, require_no_overflow
-from jtensor._ops.products import bfloat16_product, float_product, integer_product
+from jtensor._ops.products import (
+    bfloat16_product,
+    float_product,
+    full_width_product,
+    integer_product,
+)
 
 Precision = str | lax.Precision | lax.DotAlgorithm | lax.DotAlgorithmPreset
 PrecisionLike = Precision | Sequence[Precision]
@@ -84,14 +89,14 @@ def _matmul(x: jax.Array, y: jax.Array, precision: PrecisionLike | None) -> Wrap
     # Integers that meet half precision would lose digits in it.
     operand_dtype = dtype if x.dtype == y.dtype else working_dtype(dtype)
     full_width = KIND[dtype] >= FLOAT and operand_dtype not in NARROW_FLOATS
-    if precision is None and full_width and jax.default_matmul_precision.value is None:
-        precision = lax.Precision.HIGHEST
     x, y = _as_factor(x, operand_dtype), _as_factor(y, operand_dtype)
     with jax.numpy_rank_promotion("allow"):
         if KIND[dtype] == INTEGER:
             return integer_product(x, y)
         if operand_dtype == jnp.bfloat16:
             return bfloat16_product(x, y, precision), None
+        if precision is None and full_width:
+            return convert(full_width_product(x, y), dtype), None
         return convert(float_product(x, y, precision), dtype), None
 
 

@@ -42,6 +42,22 @@ def float_product(x: jax.Array, y: jax.Array, precision: Any) -> jax.Array:
     return (pieces.sum(-3) + rest).reshape(shape)
 
 
+def full_precision() -> lax.Precision | None:
+    """What full-width floats get, unless the user has set a default.
+
+    A CPU gives it unasked, and asking makes JAX 0.12 multiply by a vector up to 20 times slower.
+    """
+    return lax.Precision.HIGHEST if jax.default_matmul_precision.value is None else None
+
+
+def full_width_product(x: jax.Array, y: jax.Array) -> jax.Array:
+    unasked, asked = (
+        functools.partial(float_product, precision=each) for each in (None, full_precision())
+    )
+    has_vector = min(x.ndim, y.ndim) == 1 or 1 in (*x.shape[-2:], y.shape[-1])
+    return on_cpu(has_vector, unasked, asked, x, y)
+
+
 def integer_product(x: jax.Array, y: jax.Array) -> Wrapped:
     dtype, length = x.dtype, x.shape[-1]
     word = np.dtype(f"{dtype.name.rstrip('0123456789')}{max(8 * dtype.itemsize, 32)}")

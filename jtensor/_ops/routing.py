@@ -47,7 +47,7 @@ def are_crowded(rows: jax.Array, places: int, depth: int) -> jax.Array:
     block = depth // _SAMPLES_AT_DEPTH
     steps = _sampled_step(_steps(_per_block(rows, block)), block)
     sample = read_along(rows, steps, rows.ndim - 1)
-    buckets = 8 * sample.shape[-1]
+    buckets = 16 * sample.shape[-1]
     hashed = jnp.where(_is_inside(sample, places), _random_below(sample, buckets), -1)
     return _counts(hashed, buckets) >= _CROWDED
 

@@ -244,8 +244,8 @@ _tanh = _inexact(lax.tanh)
 
 @_inexact
 def _rsqrt(x: jax.Array) -> jax.Array:
-    # On CPU, JAX 0.10 vectorises rsqrt only beside a constant, which makes it 8 times as fast.
-    return opaquely_negated(-lax.rsqrt(x))
+    # Before JAX 0.12, a CPU vectorises rsqrt only beside a constant, which is 8 times as fast.
+    return opaquely_negated(-lax.rsqrt(x)) if jax.__version_info__ < (0, 12) else lax.rsqrt(x)
 
 
 @_inexact
