@@ -134,6 +134,7 @@ def _decoding(filled: int) -> Row:
 def other_attention() -> dict[str, Row]:
     return {
         "64 rows of 64": _attention(64, 64, 30),
+        f"1{TIMES}4,096, median length 1,000": _attention(1, 4096, 1000),
         f"2{TIMES}2,048 in bfloat16": _attention(2, 2048, dtype="bfloat16"),
         f"4{TIMES}1,024, 12 heads of 32": _attention(4, 1024, heads=12, width=32),
         f"4{TIMES}1,024, 2 heads of 128": _attention(4, 1024, heads=2, width=128),

@@ -35,7 +35,7 @@ _SHORT = 128
 
 class _Plan(NamedTuple):
     multiply: Multiplier
-    cpu_tile_sizes: cpu_schedule.Sizes
+    cpu_tile_sizes: tuple[cpu_schedule.Sizes, ...]
 
 
 def attention(
@@ -161,7 +161,7 @@ def _attention(
         )
         return convert(on_cpu(length == 1, tuned, general, problem), dtype)
     unbroken = key_segments is None and window is None
-    plan = _Plan(multiply, cpu_schedule.tile_sizes(length, keys, heads, unbroken))
+    plan = _Plan(multiply, cpu_schedule.tile_sizes(length, keys, unbroken))
     return convert(_attend(plan, varying_like(problem, problem)), dtype)
 
 
@@ -172,7 +172,8 @@ def _run(direction: Literal["forward", "backward"], plan: _Plan, *arguments: Any
     def run(*arguments: Any) -> Any:
         def form(is_cpu: bool, multiply: Multiplier) -> Any:
             if is_cpu and devices_sharing(*jax.tree.leaves(arguments)) == 1:
-                return getattr(cpu_schedule, direction)(multiply, plan.cpu_tile_sizes, *arguments)
+                tiled = functools.partial(getattr(cpu_schedule, direction), multiply, *arguments)
+                return cpu_schedule.with_best_tiles(tiled, plan.cpu_tile_sizes, arguments[0].sight)
             return getattr(diagonal_schedule, direction)(multiply, *arguments)
 
         return per_backend(form, plan.multiply)

@@ -1,9 +1,10 @@
 """Attention's schedule for one CPU: each block of queries visits only the keys that it sees.
 
-Tiles are small enough to stay in cache, and their keys are cut straight from the operands, so that
-no others are read. All rows share one loop, which would gather rows that are sharded.
+A tile's keys are cut straight from the operands, so that no others are read. All rows share one
+loop, which would gather rows that are sharded.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -25,16 +26,33 @@ from jtensor._ops.numerics import masked
 State = TypeVar("State")
 Sizes = tuple[Size, Size]
 """How many queries and keys a tile has."""
+_LONG_ROW = 1024
+# From this many keys a query, large tiles gain more in speed than they waste.
+_FAR_SIGHT = 320
 
 
-def tile_sizes(queries: Size, keys: Size, heads: Size, unbroken: bool) -> Sizes:
-    """Large tiles multiply faster, and small ones waste less at the edges of short sequences."""
-    if any(map(is_symbolic, (queries, keys, heads))):
-        return even_block(queries, 64), even_block(keys, 64)
-    most = (64 if queries < 1024 and heads > 1 else 128) * (2 if unbroken else 1)
+def tile_sizes(queries: Size, keys: Size, unbroken: bool) -> tuple[Sizes, ...]:
+    """The sizes worth compiling, smallest first.
+
+    Large tiles use several cores, and small ones waste less at the edges of short sequences.
+    """
+    small = even_block(queries, 64), even_block(keys, 64)
+    if is_symbolic(queries) or is_symbolic(keys):
+        return (small,)
+    large = even_block(queries, 512 if queries >= _LONG_ROW else 256), even_block(keys, 256)
     # A decoding step's few queries take many keys at a time.
-    most_keys = 256 if queries <= 16 else most if unbroken else 64
-    return even_block(queries, most), even_block(keys, most_keys)
+    if unbroken or queries <= 16:
+        return (large,)
+    return (small, large) if min(queries, keys) > _LONG_ROW else (small,)
+
+
+def with_best_tiles(run: Callable[[Sizes], State], sizes: tuple[Sizes, ...], sight: Sight) -> State:
+    """Take the large tiles for a batch whose queries, on average, see far."""
+    if len(sizes) == 1:
+        return run(*sizes)
+    excess = masked(sight.last - sight.first - _FAR_SIGHT, sight.ids != 0)
+    small, large = (functools.partial(run, each) for each in sizes)
+    return lax.cond(excess.astype("float32").sum() > 0, large, small)
 
 
 class _Window(NamedTuple):
@@ -122,7 +140,7 @@ def _merged(array: jax.Array, axes: int) -> jax.Array:
     return array.reshape(math.prod(array.shape[:axes]), *array.shape[axes:])
 
 
-def forward(multiply: Multiplier, sizes: Sizes, problem: Problem) -> Softmax:
+def forward(multiply: Multiplier, problem: Problem, sizes: Sizes) -> Softmax:
     rows = _Rows(problem, sizes, multiply)
 
     def attend(queries: _Queries) -> Softmax:
@@ -137,7 +155,7 @@ def forward(multiply: Multiplier, sizes: Sizes, problem: Problem) -> Softmax:
 
 
 def backward(
-    multiply: Multiplier, sizes: Sizes, problem: Problem, upstream: Upstream
+    multiply: Multiplier, problem: Problem, upstream: Upstream, sizes: Sizes
 ) -> tuple[jax.Array, ...]:
     rows = _Rows(problem, sizes, multiply)
 

@@ -106,6 +106,27 @@ def test_values_and_gradients_match_pytorch(name, mesh, torch):
     )
 
 
+@pytest.mark.slow
+def test_one_program_serves_long_rows_of_short_and_of_long_sequences():
+    """A CPU chooses the size of its tiles as it runs."""
+    short = np.stack([runs(*enumerate([100] * 12), (0, 37))] * 2)
+    long = np.stack([runs((1, 900), (0, 30), (1, 200), (2, 107)), runs((0, 7), (3, 1230))])
+    clean, function = operands(1237, 2, 1, keys=1237), functools.partial(jt.attention, causal=True)
+    step = jax.jit(functools.partial(with_gradients, function))
+    for ids in (short, long):
+        dirty = [np.where(ids[..., None, None] > 0, each, np.float32("nan")) for each in clean]
+        wanted = with_gradients(dense, *clean, segments=ids, causal=True)
+        assert_all_close(step(*dirty, segments=ids), wanted)
+        assert_all_close(jax.vmap(step)(*dirty, segments=ids), wanted)
+    rows = jax.shard_map(
+        lambda *arrays: step(*arrays[1:], segments=arrays[0]),
+        mesh=make_mesh(AxisType.Auto, (2, 2), ("d", "e")),
+        in_specs=P("d"),
+        out_specs=P("d"),
+    )
+    assert_all_close(jt.checked(rows, strict=True)(long, *clean), wanted)
+
+
 @pytest.mark.parametrize("length", [40, 301])
 def test_nan_in_padding_reaches_nothing(length, mesh):
     ids = np.roll(GAPPED, 20, 1)[:, :length]
