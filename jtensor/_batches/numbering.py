@@ -88,5 +88,5 @@ def _renumber(ids: jax.Array) -> jax.Array:
 def _sequence_lengths(ids: jax.Array, count: Size) -> jax.Array:
     _require_countable(ids)
     require_allocatable((count,), ID)
-    ones = jnp.ones(ids.shape, ID)
-    return write_across(jnp.zeros(count, ID), owners_of(ids, count), ones, 0, lax.scatter_add)
+    ids, ones = owners_of(ids, count) + 1, jnp.ones(ids.shape, ID)
+    return write_across(jnp.zeros(count + 1, ID), ids, ones, 0, lax.scatter_add)[1:]

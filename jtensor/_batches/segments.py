@@ -98,7 +98,9 @@ def _is_in_one_row(ids: Data, count: Size) -> Data:
         table = np.empty(int(ids.max(initial=0)) + 1, rows.dtype)
         table[ids] = rows
         return (table[ids] == rows) | (ids == 0)
-    owners = owners_of(ids, count)
+    ids = owners_of(ids, count) + 1  # An entry for padding is faster than dropping its writes.
     own_rows = lax.broadcasted_iota(index_dtype(ids.shape[0]), ids.shape, 0)
-    last_rows = write_across(jnp.zeros(count, own_rows.dtype), owners, own_rows, 0, lax.scatter_max)
-    return (read_across(last_rows, owners, 0) == own_rows) | (owners < 0)
+    last_rows = write_across(
+        jnp.zeros(count + 1, own_rows.dtype), ids, own_rows, 0, lax.scatter_max
+    )
+    return (read_across(last_rows, ids, 0) == own_rows) | (ids == 0)
