@@ -7,6 +7,7 @@ of the expected form.
 import inspect
 import resource
 import sys
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -78,9 +79,9 @@ def problems(function, values):
     valid = valid_arguments(function)
     function(**valid)
     for name in valid:
-        if (function, name) == (jt.ensure, "x"):
-            continue  # A pytree, which JAX itself takes apart.
         for number, value in enumerate(values):
+            if (function, name) == (jt.ensure, "x") and isinstance(value, list | Iterator):
+                continue  # JAX itself takes a pytree apart, and fails on endless ones.
             print(function.__name__, name, number, file=sys.stderr)
             try:
                 result = function(**{**valid, name: value})
