@@ -1,6 +1,7 @@
 """A functional tensor toolkit for JAX: the right value or a clear error, in one kernel a call."""
 
 from jtensor import float_ops, interop
+from jtensor._attention.attention import attention
 from jtensor._batches.batch import Batch
 from jtensor._batches.buckets import bucket_batches, choose_buckets
 from jtensor._batches.building import pack, pack_batches, pad_stack
@@ -10,8 +11,7 @@ from jtensor._batches.pooling import pool
 from jtensor._batches.unpadding import unpad
 from jtensor._checking.checked import checked
 from jtensor._checking.ensure import ensure
-from jtensor._fused.attention import attention
-from jtensor._fused.losses import cross_entropy, linear_cross_entropy
+from jtensor._losses.losses import cross_entropy, linear_cross_entropy
 from jtensor._ops.arithmetic import add, div, maximum, minimum, mul, pow, sub
 from jtensor._ops.clamping import clamp
 from jtensor._ops.classes import categorical, one_hot

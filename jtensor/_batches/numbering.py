@@ -12,8 +12,8 @@ from jtensor._batches.runs import ordinals
 from jtensor._batches.segments import ID, as_batch_ids, as_segments, owners_of
 from jtensor._checking.poison import poisoned_write
 from jtensor._kernels import kernel
-from jtensor._ops.addressing import write_across
-from jtensor._ops.numerics import masked
+from jtensor._numerics.addressing import write_across
+from jtensor._numerics.elementwise import masked
 
 
 def renumber(segments: Integers) -> jax.Array:

@@ -26,14 +26,14 @@ from jtensor._batches.segments import (
 from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned_write
 from jtensor._kernels import Spec, kernel, spec_of
-from jtensor._ops.accumulating import add_floats, add_integers
-from jtensor._ops.addressing import Scatter, across
+from jtensor._numerics.accumulating import add_floats, add_integers
+from jtensor._numerics.addressing import Scatter, across
+from jtensor._numerics.elementwise import masked
+from jtensor._numerics.moments import average
+from jtensor._numerics.overflow import Wrapped, require_no_overflow
+from jtensor._numerics.wide_integers import exact_mean, exact_total, sum_always_fits
 from jtensor._ops.creation import from_data
 from jtensor._ops.extremes import flat_positions, worst_value
-from jtensor._ops.moments import average
-from jtensor._ops.numerics import masked
-from jtensor._ops.overflow import Wrapped, require_no_overflow
-from jtensor._ops.wide_integers import exact_mean, exact_total, sum_always_fits
 
 How = Literal["mean", "sum", "max", "first", "last"]
 Key = TypeVar("Key")

@@ -19,8 +19,8 @@ from jtensor._arguments.types import Size
 from jtensor._batches.segments import ID
 from jtensor._cpu.choosing import on_cpu
 from jtensor._cpu.fallbacks import Results, redone_if
-from jtensor._ops.addressing import read_along, write_along
-from jtensor._ops.numerics import masked
+from jtensor._numerics.addressing import read_along, write_along
+from jtensor._numerics.elementwise import masked
 
 _WORD = 32
 

@@ -23,7 +23,7 @@ from jtensor._arguments.shapes import at_least, index_dtype, require_allocatable
 from jtensor._arguments.types import Data, Integers, Shape, Size
 from jtensor._checking.indices import index_input, require_at_most
 from jtensor._checking.require import Verdict, require
-from jtensor._ops.addressing import read_across, write_across
+from jtensor._numerics.addressing import read_across, write_across
 
 ID = np.dtype("int32")
 _IN_TWO_ROWS = (

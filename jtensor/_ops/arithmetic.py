@@ -27,9 +27,9 @@ from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
-from jtensor._ops.numerics import broadcast_together, multiply, true_divide
-from jtensor._ops.overflow import Wrapped, is_all_true, require_no_overflow, with_estimate
-from jtensor._ops.powers import float_power, integer_power
+from jtensor._numerics.elementwise import broadcast_together, multiply, true_divide
+from jtensor._numerics.overflow import Wrapped, is_all_true, require_no_overflow, with_estimate
+from jtensor._numerics.powers import float_power, integer_power
 
 Operation = Callable[[jax.Array, jax.Array], jax.Array]
 _NEGATIVE_EXPONENT = "y must be 0 or more for an integer x, got {0}; make x a float with astype"

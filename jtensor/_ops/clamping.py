@@ -34,7 +34,7 @@ from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
 from jtensor._kernels import kernel, like_first
-from jtensor._ops.numerics import spread
+from jtensor._numerics.elementwise import spread
 
 
 def clamp(x: Operand, min: Operand | None = None, max: Operand | None = None) -> jax.Array:

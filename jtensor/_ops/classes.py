@@ -42,9 +42,9 @@ from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
 from jtensor._kernels import kernel
-from jtensor._ops.addressing import read_along
+from jtensor._numerics.addressing import read_along
+from jtensor._numerics.elementwise import masked
 from jtensor._ops.indexing import READ_MODES, ReadMode, resolved, unchecked
-from jtensor._ops.numerics import masked
 from jtensor._ops.random import random_bits
 from jtensor._ops.ranking import top_positions
 

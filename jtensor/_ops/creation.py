@@ -27,8 +27,8 @@ from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import as_scalar, storable, storable_scalar
 from jtensor._kernels import kernel
+from jtensor._numerics.elementwise import placed_like, spread
 from jtensor._ops.conversion import cast
-from jtensor._ops.numerics import placed_like, spread
 from jtensor._placing import build_on
 
 

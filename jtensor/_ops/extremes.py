@@ -17,8 +17,8 @@ from jtensor._arguments.shapes import as_axis, as_int, index_dtype, replace_size
 from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike
 from jtensor._cpu.choosing import is_large_and_whole, on_cpu
 from jtensor._cpu.reducing import first_of, float_range, has_long_rows
-from jtensor._ops.addressing import read_along
-from jtensor._ops.numerics import integer_ends, masked
+from jtensor._numerics.addressing import read_along
+from jtensor._numerics.elementwise import integer_ends, masked
 from jtensor._ops.reductions import Axes, Mask, reduction_arguments, reduction_kernel
 
 # On CPU these releases drop NaN from a large max or min.

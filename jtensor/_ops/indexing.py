@@ -29,10 +29,10 @@ from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable, storable, storable_scalar
 from jtensor._kernels import Kernel, Spec, kernel, like_first, spec_of
-from jtensor._ops.accumulating import add_at, take
-from jtensor._ops.addressing import Way, across, along
-from jtensor._ops.numerics import spread
-from jtensor._ops.overflow import Wrapped, require_no_overflow
+from jtensor._numerics.accumulating import add_at, take
+from jtensor._numerics.addressing import Way, across, along
+from jtensor._numerics.elementwise import spread
+from jtensor._numerics.overflow import Wrapped, require_no_overflow
 
 ReadMode = Literal["raise", "clip", "wrap", "fill"]
 WriteMode = Literal["raise", "clip", "wrap", "drop"]

@@ -14,7 +14,7 @@ from jtensor._arguments.types import ArrayLike, Data, Operand
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.storing import movable, storable
 from jtensor._kernels import kernel, like_operands
-from jtensor._ops.numerics import spread
+from jtensor._numerics.elementwise import spread
 
 
 def where(mask: ArrayLike | bool, x: Operand, y: Operand) -> jax.Array:

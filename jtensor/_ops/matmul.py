@@ -17,9 +17,9 @@ from jtensor._arguments.types import ArrayLike
 from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._kernels import Spec, kernel, spec_of
-from jtensor._ops.numerics import opaquely_negated
-from jtensor._ops.overflow import Wrapped, require_no_overflow
-from jtensor._ops.products import (
+from jtensor._numerics.elementwise import opaquely_negated
+from jtensor._numerics.overflow import Wrapped, require_no_overflow
+from jtensor._numerics.products import (
     bfloat16_product,
     float_product,
     full_width_product,

@@ -29,7 +29,7 @@ from jtensor._checking.storing import storable_scalar
 from jtensor._cpu.choosing import is_large_and_whole, on_cpu
 from jtensor._cpu.copies import on_bits
 from jtensor._kernels import kernel
-from jtensor._ops.numerics import copying, placed_like, spread
+from jtensor._numerics.elementwise import copying, placed_like, spread
 
 Widths = tuple[tuple[Size, Size], ...]
 Side: TypeAlias = Literal["right", "left"]

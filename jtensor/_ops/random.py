@@ -21,7 +21,7 @@ from jtensor._checking.storing import storable
 from jtensor._cpu.choosing import on_cpu
 from jtensor._cpu.draws import has_unrolled_bits, unrolled_bits
 from jtensor._kernels import kernel
-from jtensor._ops.numerics import spread
+from jtensor._numerics.elementwise import spread
 from jtensor._placing import build_on
 
 # Above this many steps of a uniform draw, a probability is met to one part in as many.

@@ -17,7 +17,7 @@ from jtensor._cpu.choosing import on_cpu
 from jtensor._cpu.fallbacks import redone_if
 from jtensor._cpu.ranking import has_few_digits, is_worth_tuning, order_by_digits, top_k_as_float32
 from jtensor._kernels import kernel, like_first
-from jtensor._ops.addressing import read_along
+from jtensor._numerics.addressing import read_along
 
 # On CPU, XLA reduces up to this many elements in one fused loop, and stores the input of more.
 _BLOCK = 32

@@ -34,11 +34,17 @@ from jtensor._cpu.branching import can_branch, rarely
 from jtensor._cpu.choosing import on_cpu
 from jtensor._cpu.reducing import has_long_rows, sums_together
 from jtensor._kernels import Kernel, Spec, kernel, like_operands
+from jtensor._numerics.elementwise import distance, integer_ends, masked
+from jtensor._numerics.moments import Axes, average, selected, variance
+from jtensor._numerics.overflow import Wrapped, require_no_overflow
+from jtensor._numerics.wide_integers import (
+    Wide,
+    exact_mean,
+    exact_sum,
+    exact_total,
+    sum_always_fits,
+)
 from jtensor._ops.masks import full_size
-from jtensor._ops.moments import Axes, average, selected, variance
-from jtensor._ops.numerics import distance, integer_ends, masked
-from jtensor._ops.overflow import Wrapped, require_no_overflow
-from jtensor._ops.wide_integers import Wide, exact_mean, exact_sum, exact_total, sum_always_fits
 
 Mask = ArrayLike | bool
 _ALL_AXES = [tuple(range(rank)) for rank in range(MAX_RANK + 1)]

@@ -14,8 +14,8 @@ from jtensor._checking.indices import index_input, require_at_most
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
 from jtensor._kernels import kernel
+from jtensor._numerics.elementwise import spread
 from jtensor._ops.creation import filled, value_dtype
-from jtensor._ops.numerics import spread
 from jtensor._placing import build_on
 
 

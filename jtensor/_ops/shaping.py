@@ -28,7 +28,7 @@ from jtensor._checking.storing import storable
 from jtensor._cpu.choosing import is_large_and_whole, on_cpu
 from jtensor._cpu.copies import joined_copies, tiles_by_joining
 from jtensor._kernels import Kernel, Spec, kernel, like_operands, spec_of
-from jtensor._ops.numerics import copying
+from jtensor._numerics.elementwise import copying
 
 
 def reshape(x: ArrayLike, shape: IntsLike) -> jax.Array:

@@ -27,7 +27,7 @@ from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable
 from jtensor._kernels import kernel, like_first
-from jtensor._ops.numerics import spread
+from jtensor._numerics.elementwise import spread
 
 # Each piece is an output of the compiled program, and far more would compile for hours.
 _MAX_PIECES = 2**14

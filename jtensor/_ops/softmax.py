@@ -21,9 +21,9 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.types import ArrayLike, IntsLike
 from jtensor._kernels import kernel
+from jtensor._numerics.elementwise import distance, integer_ends, masked
 from jtensor._ops.extremes import comparable
 from jtensor._ops.masks import full_size
-from jtensor._ops.numerics import distance, integer_ends, masked
 from jtensor._ops.reductions import Axes, Mask, reduction_arguments, reduction_kernel
 
 # Nothing beside a sum of weights, which is at least 1 unless the row is empty.

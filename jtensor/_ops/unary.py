@@ -26,8 +26,8 @@ from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
-from jtensor._ops.numerics import opaquely_negated, placed_like
-from jtensor._ops.overflow import Wrapped, require_no_overflow, with_estimate
+from jtensor._numerics.elementwise import opaquely_negated, placed_like
+from jtensor._numerics.overflow import Wrapped, require_no_overflow, with_estimate
 
 
 def neg(x: Operand) -> jax.Array:

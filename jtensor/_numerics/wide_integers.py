@@ -11,8 +11,8 @@ import numpy as np
 from jtensor._arguments.dtypes import INTEGER_RANGE, inexact_dtype, sum_dtype
 from jtensor._arguments.shapes import index_dtype, is_symbolic
 from jtensor._arguments.types import Size
-from jtensor._ops.numerics import true_divide
-from jtensor._ops.overflow import Wrapped
+from jtensor._numerics.elementwise import true_divide
+from jtensor._numerics.overflow import Wrapped
 
 AddUp = Callable[[list[jax.Array]], list[jax.Array]]
 """Takes the same sums of each of several arrays."""

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.types import Size
-from jtensor._ops.addressing import read_along, write_along
+from jtensor._numerics.addressing import read_along, write_along
 
 # A place with ``depth`` values is met 16 times in a sample, and almost never fewer than 6 times.
 _SAMPLES_AT_DEPTH, _CROWDED = 16, 6

@@ -10,9 +10,9 @@ from jax import lax
 
 from jtensor._arguments.shapes import is_symbolic
 from jtensor._arguments.types import Shape, Size
-from jtensor._fused.class_scores import Rows
-from jtensor._fused.products import Multiplier, per_backend
-from jtensor._fused.rows import devices_sharing, most_steps, over_rows, varying_like
+from jtensor._losses.class_scores import Rows
+from jtensor._numerics.mapping import devices_sharing, most_steps, over_rows, varying_like
+from jtensor._numerics.mixed_precision import Multiplier, per_backend
 
 # Positions in a chunk. Fewer would not repay reading the weight and adding to its gradient.
 _FEWEST = 256

@@ -14,8 +14,8 @@ from jtensor._arguments.dtypes import FLOAT32, INTEGER_RANGE, working_dtype
 from jtensor._arguments.shapes import is_symbolic
 from jtensor._cpu.branching import can_branch, rarely
 from jtensor._cpu.choosing import on_cpu
-from jtensor._ops.overflow import Wrapped, is_near, largest_magnitude, may_overflow
-from jtensor._ops.wide_integers import Wide
+from jtensor._numerics.overflow import Wrapped, is_near, largest_magnitude, may_overflow
+from jtensor._numerics.wide_integers import Wide
 
 # A backend may add up a whole row one term after another. Longer rows go in pieces.
 _LONG_ROW, _PIECE = 2**17, 2**11

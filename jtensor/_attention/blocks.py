@@ -8,7 +8,7 @@ from jax import lax
 
 from jtensor._arguments.shapes import is_symbolic, replace_size
 from jtensor._arguments.types import Size
-from jtensor._fused.visibility import Sight
+from jtensor._attention.visibility import Sight
 
 
 def even_block(length: Size, most: int) -> Size:

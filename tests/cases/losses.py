@@ -1,4 +1,4 @@
-"""Attention and the losses. Long rows, which take other schedules, are tested in ``fused/``."""
+"""The losses. Many positions, which take several chunks, are tested in ``losses/``."""
 
 import jax
 import jax.numpy as jnp
@@ -6,7 +6,7 @@ import numpy as np
 
 import jtensor as jt
 from cases._case import FLOATS, case
-from cases._inputs import segments, signed
+from cases._inputs import signed
 
 
 def labels(rng, shape, _dtype):
@@ -17,23 +17,6 @@ def labels(rng, shape, _dtype):
 
 def head(rng, shape, dtype):
     return signed(rng, (3, shape[-1]), dtype)
-
-
-def attend(function, q, k, v, s):
-    return function(*(each[..., None, None] for each in (q, k, v)), s, causal=True)
-
-
-def attention(q, k, v, s):
-    visible = np.tril((s[:, :, None] == s[:, None]) & (s[:, None] > 0))
-    scores = np.where(visible, q[:, :, None] * k[:, None], -1e300)
-    weights = np.exp(scores - scores.max(-1, keepdims=True)) * visible
-    return ((weights * v[:, None]).sum(-1) / weights.sum(-1).clip(1))[..., None, None]
-
-
-def plain_attention(q, k, v, s):
-    visible = jnp.tril((s[:, :, None] == s[:, None]) & (s[:, None] > 0))
-    weights = jax.nn.softmax(q[:, :, None] * k[:, None], where=visible)
-    return (weights @ v[..., None])[..., None]
 
 
 def cross_entropy(z, y):
@@ -50,7 +33,6 @@ def plain_cross_entropy(z, y):
 loss = {"kinds": FLOATS, "dtypes": "full"}
 # fmt: off
 CASES = [
-    case(jt.attention, attention, signed, signed, signed, segments, call=attend, kinds=FLOATS, plain=plain_attention, timed_shapes=((7, 383), (1, 1024), (1024, 32))),
     case(jt.cross_entropy, cross_entropy, signed, labels, call=lambda f, z, y: f(z, y, reduction="none"), plain=plain_cross_entropy, **loss),
     case(jt.cross_entropy, lambda z, y: cross_entropy(z, y).sum() / max((y >= 0).sum(), 1), signed, labels, rowwise=False, label="mean", **loss),
     case(jt.linear_cross_entropy, lambda h, w, y: cross_entropy(h @ w.T / 4, y), signed, head, labels, call=lambda f, h, w, y: f(h, w / 4, y, reduction="none"), reverse_only=True,

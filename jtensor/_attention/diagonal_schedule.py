@@ -13,13 +13,13 @@ from jax import lax
 
 from jtensor._arguments.shapes import is_symbolic
 from jtensor._arguments.types import Size
-from jtensor._fused import tiles
-from jtensor._fused.blocks import even_block, join, split, split_sight
-from jtensor._fused.products import Multiplier
-from jtensor._fused.rows import varying_like
-from jtensor._fused.tiles import Problem, Softmax, Tile, Upstream
-from jtensor._fused.visibility import FAR, POSITION
-from jtensor._ops.numerics import masked
+from jtensor._attention import tiles
+from jtensor._attention.blocks import even_block, join, split, split_sight
+from jtensor._attention.tiles import Problem, Softmax, Tile, Upstream
+from jtensor._attention.visibility import FAR, POSITION
+from jtensor._numerics.elementwise import masked
+from jtensor._numerics.mapping import varying_like
+from jtensor._numerics.mixed_precision import Multiplier
 
 State = TypeVar("State")
 _BLOCK = 256

@@ -18,11 +18,11 @@ from jtensor._checking.indices import index_input, is_below
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
-from jtensor._fused.chunks import Head
-from jtensor._fused.class_scores import losses_of
-from jtensor._fused.products import common_float, multiplier_for
 from jtensor._kernels import kernel
-from jtensor._ops.numerics import masked
+from jtensor._losses.chunks import Head
+from jtensor._losses.class_scores import losses_of
+from jtensor._numerics.elementwise import masked
+from jtensor._numerics.mixed_precision import common_float, multiplier_for
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
@@ -238,7 +238,7 @@ def _linear_cross_entropy(
     reduction: str,
 ) -> jax.Array:
     # It needs jax.extend, which takes as long to import as the rest of jtensor.
-    from jtensor._fused.linear_loss import linear_loss
+    from jtensor._losses.linear_loss import linear_loss
 
     dtype = common_float(hidden=hidden, weight=weight)
     # Integers that meet half precision would lose digits in it.

@@ -9,7 +9,7 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.dtypes import inexact_dtype, promote, require_real, working_dtype
-from jtensor._ops.products import full_precision
+from jtensor._numerics.products import full_precision
 
 Result = TypeVar("Result")
 

@@ -15,19 +15,19 @@ from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_flag
 from jtensor._arguments.shapes import as_size, is_symbolic, require_broadcasts_to
 from jtensor._arguments.types import ArrayLike, Integers, IntLike, Operand
+from jtensor._attention import cpu_schedule, diagonal_schedule
+from jtensor._attention.tiles import Problem, Softmax, attend_at_once, upstream_of
+from jtensor._attention.visibility import FAR, work_out_sight
 from jtensor._batches.segments import as_segments
 from jtensor._checking.indices import index_input
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import storable_scalar
 from jtensor._cpu.choosing import on_cpu
-from jtensor._fused import cpu_schedule, diagonal_schedule
-from jtensor._fused.products import Multiplier, common_float, multiplier_for, per_backend
-from jtensor._fused.rows import devices_sharing, varying_like, vmap_adds_rows
-from jtensor._fused.tiles import Problem, Softmax, attend_at_once, upstream_of
-from jtensor._fused.visibility import FAR, work_out_sight
 from jtensor._kernels import kernel
-from jtensor._ops.numerics import masked
+from jtensor._numerics.elementwise import masked
+from jtensor._numerics.mapping import devices_sharing, varying_like, vmap_adds_rows
+from jtensor._numerics.mixed_precision import Multiplier, common_float, multiplier_for, per_backend
 
 # Up to this length, skipping pairs saves less than recomputing the others costs.
 _SHORT = 128

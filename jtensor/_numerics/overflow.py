@@ -17,7 +17,7 @@ from jtensor._arguments.dtypes import FLOAT32, INTEGER_RANGE, X64_HINT
 from jtensor._arguments.host import on_host
 from jtensor._arguments.types import Data
 from jtensor._checking.require import Verdict, require
-from jtensor._ops.numerics import integer_ends
+from jtensor._numerics.elementwise import integer_ends
 
 Wrapped = tuple[jax.Array, jax.Array | None]
 """A result, and where it did not overflow. None says that it cannot have."""

@@ -17,10 +17,10 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
-from jtensor._fused.chunks import Head, sweep
-from jtensor._fused.products import Multiplier
-from jtensor._fused.rows import varying_like
-from jtensor._ops.numerics import masked
+from jtensor._losses.chunks import Head, sweep
+from jtensor._numerics.elementwise import masked
+from jtensor._numerics.mapping import varying_like
+from jtensor._numerics.mixed_precision import Multiplier
 
 _NOTHING = Head(False, False, False, False)
 

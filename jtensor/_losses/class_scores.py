@@ -11,8 +11,8 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.casts import widened
-from jtensor._ops.addressing import read_along
-from jtensor._ops.numerics import masked
+from jtensor._numerics.addressing import read_along
+from jtensor._numerics.elementwise import masked
 
 
 @jax.custom_jvp

@@ -21,11 +21,11 @@ from jtensor._arguments.shapes import is_symbolic, replace_size
 from jtensor._arguments.types import Size
 from jtensor._cpu.branching import can_branch, rarely
 from jtensor._cpu.choosing import on_cpu
-from jtensor._ops.addressing import Way, write_along
-from jtensor._ops.numerics import copying
-from jtensor._ops.overflow import Wrapped, largest_magnitude, may_overflow
-from jtensor._ops.routing import are_crowded, lane_slots, sampled_route
-from jtensor._ops.wide_integers import Wide, exact_total
+from jtensor._numerics.addressing import Way, write_along
+from jtensor._numerics.elementwise import copying
+from jtensor._numerics.overflow import Wrapped, largest_magnitude, may_overflow
+from jtensor._numerics.routing import are_crowded, lane_slots, sampled_route
+from jtensor._numerics.wide_integers import Wide, exact_total
 
 # This many float32 additions in a row err by at most 6e-5 of the sum of magnitudes.
 _DEPTH = 1024

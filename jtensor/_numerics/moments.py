@@ -13,7 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 from jtensor._arguments.casts import widened
 from jtensor._cpu.branching import can_branch, rarely
 from jtensor._cpu.choosing import is_large_and_whole, on_cpu
-from jtensor._ops.numerics import masked, true_divide
+from jtensor._numerics.elementwise import masked, true_divide
 
 Axes = tuple[int, ...]
 Moments = tuple[jax.Array, jax.Array, jax.Array]

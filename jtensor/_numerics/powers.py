@@ -8,7 +8,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.dtypes import FLOAT32
-from jtensor._ops.overflow import Wrapped, is_near
+from jtensor._numerics.overflow import Wrapped, is_near
 
 
 def integer_power(base: jax.Array, exponent: jax.Array) -> Wrapped:

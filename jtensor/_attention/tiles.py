@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jtensor._fused.products import Multiplier
-from jtensor._fused.rows import varying_like
-from jtensor._fused.visibility import POSITION, Sight
-from jtensor._ops.numerics import masked
+from jtensor._attention.visibility import POSITION, Sight
+from jtensor._numerics.elementwise import masked
+from jtensor._numerics.mapping import varying_like
+from jtensor._numerics.mixed_precision import Multiplier
 
 
 class Problem(NamedTuple):

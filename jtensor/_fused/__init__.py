@@ -1,1 +1,0 @@
-"""Kernels that skip padding and never hold their largest intermediate: attention and the losses."""

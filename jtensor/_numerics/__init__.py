@@ -1,0 +1,1 @@
+"""Internal arithmetic that the public functions share."""
