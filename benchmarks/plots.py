@@ -59,6 +59,10 @@ def eager_calls(calls: dict[str, Any], title: str) -> Figure:
 def draw(results: dict[str, Any]) -> None:
     """Write the pictures of the sections that have been measured."""
     figures = {}
+    # Each section has results for one or more versions of JAX, of which the first is the newest.
+    results = {
+        name: next(iter(results[name].values())) for name in results.keys() & {"training", "calls"}
+    }
     if "training" in results:
         steps = results["training"]["steps"]
         figures["step-time"] = bars(steps, "seconds", "Time of a training step", "Seconds", 1)

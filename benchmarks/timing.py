@@ -2,13 +2,14 @@
 
 import random
 import re
-import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
+from workers import Peer
 
 # Long enough for the previous library's worker threads to stop spinning.
 PAUSE = 0.03
@@ -28,32 +29,40 @@ def finished(result: Any) -> Any:
 
 
 def seconds(call: Callable[[], Any], repeats: int = 1) -> float:
+    if isinstance(call, Peer):
+        return call.apply(seconds, repeats)
     start = time.perf_counter()
     for _ in range(repeats):
         finished(call())
     return (time.perf_counter() - start) / repeats
 
 
+def _turn(call: Callable[[], Any]) -> float:
+    """Double the repeats until they fill a turn. The shorter runs warm the caches and threads."""
+    if isinstance(call, Peer):
+        return call.apply(_turn)
+    repeats = 1
+    while (taken := seconds(call, repeats)) * repeats < TURN:
+        repeats *= 2
+    return taken
+
+
 def race(
-    contenders: dict[str, Callable[[], Any]], rounds: int = 21, pause: float = PAUSE
+    contenders: dict[str, Callable[[], Any]],
+    rounds: int = 21,
+    pause: float = PAUSE,
+    warm_up: bool = True,
 ) -> dict[str, float]:
     """Seconds a call for each contender: the lower quartile of its turns, as noise only adds."""
-    repeats = {}
-    for name, call in contenders.items():
-        finished(call())
-        repeats[name] = 1
-        while min(seconds(call, repeats[name]) for _ in range(2)) * repeats[name] < TURN:
-            repeats[name] *= 2
+    if warm_up:
+        for call in contenders.values():
+            seconds(call)
     turns: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name in random.sample(list(contenders), len(contenders)):
             time.sleep(pause)
-            if repeats[name] > 1:  # The pause leaves caches and threads cold.
-                seconds(contenders[name], repeats[name] // 2)
-            turns[name].append(seconds(contenders[name], repeats[name]))
-    return {
-        name: statistics.quantiles(times, method="inclusive")[0] for name, times in turns.items()
-    }
+            turns[name].append(_turn(contenders[name]))
+    return {name: float(np.quantile(times, 0.25)) for name, times in turns.items()}
 
 
 def duel(first: Callable[[], Any], second: Callable[[], Any]) -> tuple[float, float]:
@@ -70,6 +79,8 @@ def duel(first: Callable[[], Any], second: Callable[[], Any]) -> tuple[float, fl
 
 def peak_bytes(call: Callable[[], Any]) -> int | None:
     """How far one call raises the process's resident memory. Only Linux can reset the peak."""
+    if isinstance(call, Peer):
+        return call.apply(peak_bytes)
     reset = Path("/proc/self/clear_refs")
     if not reset.exists():
         return None
