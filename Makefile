@@ -2,14 +2,17 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Pythons with other versions of JAX, on which `make bench` repeats its sweep.
-OTHER_PYTHONS ?= $(wildcard .venv-newest/bin/python)
+# More for pip to install with each target's packages, such as jax==0.11.2.
+PIP_ARGS ?=
+# `make bench` runs each section on the newest JAX among these Pythons that has its packages.
+OTHER_PYTHONS ?= $(wildcard .venv-newest/bin/python .venv-flax/bin/python)
 
 # Passed through the environment, so that a file's name is never read as make or shell syntax.
 override TEXT := $(value TEXT)
 export TEXT
 
-.PHONY: demo finetune test test-gpu-compiler lint bench docs check-site notebooks frameworks
+.PHONY: demo finetune t5 test test-gpu-compiler test-hopper check-gpu
+.PHONY: lint bench docs check-site notebooks frameworks
 
 demo: $(VENV)/has-examples
 	$(BIN)/python examples/train_text.py $${TEXT:+-- "$$TEXT"}
@@ -17,12 +20,24 @@ demo: $(VENV)/has-examples
 finetune: $(VENV)/has-examples
 	$(BIN)/python examples/finetune.py $${TEXT:+-- "$$TEXT"}
 
+t5: $(VENV)/has-examples
+	$(BIN)/python examples/t5.py $${TEXT:+-- "$$TEXT"}
+
+PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
+
 test: $(VENV)/has-test
-	$(BIN)/python -m pytest -q -n 2 $(PYTEST_ARGS)
+	$(PYTEST) $(PYTEST_ARGS)
 
 # The CUDA plugin has a folder of its own, so that no other use of the environment looks for a GPU.
 test-gpu-compiler: $(VENV)/cuda/installed
-	PYTHONPATH=$(VENV)/cuda JAX_PLATFORMS=cpu $(BIN)/python -m pytest -q -n 2 -m gpu_compiler tests/gpu $(PYTEST_ARGS)
+	PYTHONPATH=$(VENV)/cuda JAX_PLATFORMS=cpu $(PYTEST) -m 'gpu_compiler and not hopper' tests $(PYTEST_ARGS)
+
+test-hopper: $(VENV)/cuda/installed
+	PYTHONPATH=$(VENV)/cuda JAX_PLATFORMS=cpu $(PYTEST) -m hopper tests $(PYTEST_ARGS)
+
+# Installs nothing, since a rented card may have no network: PYTHON must have the packages.
+check-gpu:
+	PYTHONPATH=.:examples:tests $(PYTHON) benchmarks/check_gpu.py $(CHECK_ARGS)
 
 frameworks: $(VENV)/has-frameworks
 
@@ -32,7 +47,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/mypy
 
 bench: $(VENV)/has-bench
-	PYTHONPATH=examples:tests OTHER_PYTHONS='$(OTHER_PYTHONS)' $(BIN)/python benchmarks/run.py $(BENCH_ARGS)
+	OTHER_PYTHONS='$(OTHER_PYTHONS)' $(BIN)/python benchmarks/run.py $(BENCH_ARGS)
 
 docs: $(VENV)/has-docs
 	$(BIN)/sphinx-build -M html docs docs/_build -q -W
@@ -55,5 +70,5 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[$*]'
+	$(BIN)/pip install --quiet --editable '.[$*]' $(PIP_ARGS)
 	touch $@

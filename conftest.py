@@ -1,5 +1,8 @@
 """Settings shared by the tests, the docstring examples and the README's examples."""
 
+import gc
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +11,10 @@ import pytest
 import jtensor as jt
 
 jax.config.update("jax_num_cpu_devices", 4)
+# Most of the tests' time is compilation, and many programs recur between modules and runs.
+jax.config.update("jax_compilation_cache_dir", str(Path(__file__).parent / ".jax_cache"))
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+gc.set_threshold(50_000)  # Tracing makes many objects that live on.
 
 
 @pytest.fixture(autouse=True)

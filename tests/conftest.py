@@ -40,11 +40,32 @@ def x64():
         yield
 
 
+# These test how programs are traced, sharded and checked, and leave accuracy to the others.
+# LLVM's optimiser would take a sixth of their time.
+UNOPTIMIZED = [
+    "tests/checking/*",
+    "tests/rules/test_debug_nans.py",
+    "tests/rules/test_export.py",
+    "tests/rules/test_hostile.py",
+    "tests/rules/test_meshes.py",
+]
+
+
 @pytest.fixture(autouse=True, scope="module")
-def _release_programs():
-    """Each compiled program holds memory mappings, of which a process may have only so many."""
+def _compiler(request):
+    jax.config.update("jax_disable_most_optimizations", any(map(request.path.match, UNOPTIMIZED)))
     yield
+    jax.config.update("jax_disable_most_optimizations", False)
     jax.clear_caches()
+
+
+_tests_run = itertools.count(1)
+
+
+def pytest_runtest_teardown():
+    """Each compiled program holds memory mappings, of which a process may have only so many."""
+    if next(_tests_run) % 300 == 0:
+        jax.clear_caches()
 
 
 FRAMEWORKS = {
@@ -52,6 +73,7 @@ FRAMEWORKS = {
     "tensorflow": "tensorflow",
     "transformers": "transformers",
     "nnx": "flax.nnx",
+    "linen": "flax.linen",
     "grain": "grain",
     "eqx": "equinox",
 }
@@ -69,7 +91,7 @@ def _optional(fixture, module):
     return framework
 
 
-_torch, _tensorflow, _transformers, _nnx, _grain, _eqx = itertools.starmap(
+_torch, _tensorflow, _transformers, _nnx, _linen, _grain, _eqx = itertools.starmap(
     _optional, FRAMEWORKS.items()
 )
 
@@ -83,6 +105,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker("frameworks")
         if {"x32", "x64"} & set(item.fixturenames):
             item.add_marker("sets_x64")
+        if item.path.parent.name == "hopper":
+            item.add_marker("hopper")
         if "h100" in item.fixturenames:
             item.add_marker("gpu_compiler")
             item.add_marker("once")
