@@ -1,10 +1,10 @@
 """The one convention for padded and packed data."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import jax
 
-from jtensor._arguments.types import Data
 from jtensor._batches.segments import as_segments
 from jtensor._checking.poison import poisoned
 from jtensor._kernels import kernel
@@ -22,7 +22,8 @@ class Batch(NamedTuple):
     Args:
         data: An array of shape ``[rows, length, ...]``, or a dict of them. In a dict, a scalar
             field has shape ``[count]``, with sequence ``k`` at index ``k``.
-        segments: int32 ids of shape ``[rows, length]``.
+        segments: int32 ids of shape ``[rows, length]``. Where ``length`` was a dict, this is a dict
+            with the same keys, and an example has the same row and the same id in all of them.
 
     Example:
         >>> jt.pad_stack([[7, 8], [9]]).mask
@@ -31,11 +32,16 @@ class Batch(NamedTuple):
     """
 
     data: Any
-    segments: Data
+    segments: Any
 
     @property
-    def mask(self) -> Data:
-        """True on real elements and False on padding. A batch on the host gives a NumPy array."""
+    def mask(self) -> Any:
+        """True on real elements and False on padding, for each array of ``segments``.
+
+        A batch on the host gives NumPy arrays.
+        """
+        if isinstance(self.segments, Mapping):
+            return {key: Batch(None, ids).mask for key, ids in self.segments.items()}
         ids, verdict = as_segments(self.segments)
         return poisoned(_is_real(ids), verdict) if isinstance(ids, jax.Array) else ids > 0
 

@@ -10,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND, require_real, sum_dtype
 from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import as_size, require_allocatable
 from jtensor._arguments.types import ArrayLike, Integers, IntLike, Size
 from jtensor._batches.segments import (
+    NO_KEY,
+    Segments,
     as_batch_ids,
-    is_scalar_field,
+    fields_with_ids,
     owners_of,
     require_field_length,
-    require_leading_shape,
 )
 from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned_write
@@ -37,7 +37,6 @@ from jtensor._ops.extremes import flat_positions, worst_value
 
 How = Literal["mean", "sum", "max", "first", "last"]
 Key = TypeVar("Key")
-_WAYS = get_args(How)
 _SEQUENCES = across(0)
 # This many float32 additions in a row err by at most 8e-6 of the sum of magnitudes.
 _DEPTH = 128
@@ -45,7 +44,7 @@ _DEPTH = 128
 
 @overload
 def pool(
-    values: Mapping[Key, ArrayLike], segments: Integers, count: IntLike, *, how: How = "mean"
+    values: Mapping[Key, ArrayLike], segments: Segments, count: IntLike, *, how: How = "mean"
 ) -> dict[Key, jax.Array]: ...
 @overload
 def pool(
@@ -53,7 +52,7 @@ def pool(
 ) -> jax.Array: ...
 def pool(
     values: ArrayLike | Mapping[Key, ArrayLike],
-    segments: Integers,
+    segments: Segments,
     count: IntLike,
     *,
     how: How = "mean",
@@ -67,10 +66,13 @@ def pool(
     give. At any length, an integer sum is exact and a float32 result is within 1e-5 of the exact
     one, relative to the sum of magnitudes.
 
+    A place with no sequence gives zeros too. ``sequence_lengths(segments, count) > 0`` is the mask
+    that keeps such places out of a loss.
+
     Args:
         values: An array ``[rows, length, ...]``, or a dict of them. A dict's scalar fields, which
             have one entry for each sequence already, are passed through.
-        segments: The batch's ids ``[rows, length]``.
+        segments: The batch's ids ``[rows, length]``, or a dict of them for a dict of values.
         count: The number of sequences.
         how: ``"mean"``, ``"sum"``, ``"max"``, ``"first"`` or ``"last"``.
 
@@ -86,21 +88,18 @@ def pool(
         >>> jt.pool(batch.data, batch.segments, 3)
         Array([2., 0., 5.], dtype=float32)
     """
-    size, way = as_size(count, "count"), as_choice(how, _WAYS, "how")
-    ids, valid = as_batch_ids(segments, size)
-
-    def reduce(array: ArrayLike, name: str, may_be_field: bool) -> jax.Array:
-        data = as_array(array, name)
-        if may_be_field and is_scalar_field(data, ids):
+    size, how_to = as_size(count, "count"), as_choice(how, get_args(How), "how")
+    fields = fields_with_ids(values, segments, "values", lambda ids: as_batch_ids(ids, size))
+    results: dict[Any, jax.Array] = {}
+    for key, (name, data, ids) in fields.items():
+        if ids is None:
             require_field_length(data, size, name)
-            return from_data(data[:size])
-        require_leading_shape(data.shape, ids.shape, name)
-        wrapped = _pool(data, ids, size, way)
-        return poisoned_write(wrapped[0], valid, require_no_overflow(wrapped), inherited(data))
-
-    if isinstance(values, Mapping):
-        return {key: reduce(array, f"values[{key!r}]", True) for key, array in values.items()}
-    return reduce(values, "values", False)
+            results[key] = from_data(data[:size])
+        else:
+            wrapped = _pool(data, ids[0], size, how_to)
+            verdicts = ids[1], require_no_overflow(wrapped), inherited(data)
+            results[key] = poisoned_write(wrapped[0], *verdicts)
+    return results.get(NO_KEY, results)
 
 
 def _layout(values: jax.Array, segments: jax.Array, *_: Any) -> list[Spec]:

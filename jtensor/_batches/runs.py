@@ -1,13 +1,14 @@
 """Following each sequence along its row, inside a kernel. `segments.py` says what a sequence is.
 
 Sorting a row by id makes each sequence one run of neighbours, so every result here is exact for any
-ids. On CPU the sort is skipped for a *tidy* batch, in which ids ascend and padding is at the ends,
-as all builders leave it. An accelerator always sorts: it does so quickly, and would wait for the
-host to take a branch.
+ids. On CPU the sort is skipped if ids already ascend and padding is at the ends, as in every batch
+that jtensor builds. An accelerator always sorts: it does so quickly, and would wait for the host to
+take a branch.
 """
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +23,7 @@ from jtensor._cpu.fallbacks import Results, redone_if
 from jtensor._numerics.addressing import read_along, write_along
 from jtensor._numerics.elementwise import masked
 
+Shifted = tuple[jax.Array, jax.Array]
 _WORD = 32
 
 
@@ -35,26 +37,30 @@ def ranks(ids: jax.Array) -> jax.Array:
         in_order, order = _sorted(ids)
         return _unsorted(of_runs(in_order), order)
 
-    return _sorting_unless_tidy(of_runs, by_sorting, ids)
+    return _sort_if_needed(of_runs, by_sorting, ids)
 
 
-@jax.custom_jvp
-def next_elements(ids: jax.Array, data: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """What follows each element in its sequence, or 0, and whether anything does."""
-    return _sorting_unless_tidy(_next_in_runs, _next_by_sorting, ids, data)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def shift_sequences(by: int, ids: jax.Array, data: jax.Array, fill: jax.Array) -> Shifted:
+    """The element ``by`` places earlier in each sequence, or ``fill``; and whether there is one."""
+    in_place, by_sorting = (functools.partial(f, by) for f in (_shift_runs, _shift_by_sorting))
+    return _sort_if_needed(in_place, by_sorting, ids, data, fill)
 
 
-@next_elements.defjvp
-def _next_elements_jvp(
-    primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
-) -> tuple[tuple[jax.Array, jax.Array], tuple[jax.Array, jax.Array]]:
-    @jax.checkpoint  # Or the quick branch would write out zeros for the other's residuals.
-    def tuned(ids: jax.Array, data: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return lax.cond(_is_untidy(ids), _next_by_sorting, _next_in_runs, ids, data)
+@shift_sequences.defjvp
+def _shift_sequences_jvp(by: int, primals: Any, tangents: Any) -> tuple[Shifted, Shifted]:
+    in_place, by_sorting = (functools.partial(f, by) for f in (_shift_runs, _shift_by_sorting))
 
-    ids, data = primals
-    differentiable = functools.partial(on_cpu, True, tuned, _next_by_sorting, ids)
-    return jax.jvp(differentiable, (data,), tangents[1:])
+    @jax.checkpoint  # Or the fast branch would write out zeros for the other's residuals.
+    def cpu_form(ids: jax.Array, *operands: jax.Array) -> Shifted:
+        return lax.cond(_needs_sorting(ids), by_sorting, in_place, ids, *operands)
+
+    differentiable = functools.partial(on_cpu, True, cpu_form, by_sorting, primals[0])
+    return jax.jvp(differentiable, primals[1:], tangents[1:])
+
+
+def next_elements(ids: jax.Array, data: jax.Array) -> Shifted:
+    return shift_sequences(-1, ids, data, jnp.zeros((), data.dtype))
 
 
 def ordinals(ids: jax.Array) -> jax.Array:
@@ -73,22 +79,22 @@ def ordinals(ids: jax.Array) -> jax.Array:
         appeared = lax.cumsum(((firsts == _steps(ids)) & (ids > 0)).astype(ID), axis)
         return masked(read_along(appeared, firsts, axis), ids > 0)
 
-    return _sorting_unless_tidy(of_runs, by_sorting, ids)
+    return _sort_if_needed(of_runs, by_sorting, ids)
 
 
-def _sorting_unless_tidy(
+def _sort_if_needed(
     of_runs: Callable[..., Results],
     by_sorting: Callable[..., Results],
     ids: jax.Array,
     *others: jax.Array,
 ) -> Results:
-    def tuned(ids: jax.Array, *others: jax.Array) -> Results:
-        return redone_if(_is_untidy(ids), of_runs(ids, *others), by_sorting, ids, *others)
+    def cpu_form(ids: jax.Array, *others: jax.Array) -> Results:
+        return redone_if(_needs_sorting(ids), of_runs(ids, *others), by_sorting, ids, *others)
 
-    return on_cpu(True, tuned, by_sorting, ids, *others)
+    return on_cpu(True, cpu_form, by_sorting, ids, *others)
 
 
-def _is_untidy(ids: jax.Array) -> jax.Array:
+def _needs_sorting(ids: jax.Array) -> jax.Array:
     """Whether some row has more than one ascending stretch of real elements."""
     # Slices, because XLA would store a shifted copy that two computations share.
     before, own = ids[..., :-1], ids[..., 1:]
@@ -100,21 +106,21 @@ def _starts(ids: jax.Array) -> jax.Array:
     return (ids != _shifted(ids, 1)) & (ids > 0)
 
 
-def _goes_on(ids: jax.Array) -> jax.Array:
-    return (ids == _shifted(ids, -1)) & (ids > 0)
+def _has_source(ids: jax.Array, by: int) -> jax.Array:
+    return (ids == _shifted(ids, by)) & (ids > 0)
 
 
-def _next_in_runs(ids: jax.Array, data: jax.Array) -> tuple[jax.Array, jax.Array]:
-    exists = _goes_on(ids)
-    return masked(_shifted(data, -1, ids.ndim - 1), _for_features(exists, data)), exists
+def _shift_runs(by: int, ids: jax.Array, data: jax.Array, fill: jax.Array) -> Shifted:
+    exists = _has_source(ids, by)
+    return jnp.where(_for_features(exists, data), _shifted(data, by, ids.ndim - 1), fill), exists
 
 
-def _next_by_sorting(ids: jax.Array, data: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _shift_by_sorting(by: int, ids: jax.Array, data: jax.Array, fill: jax.Array) -> Shifted:
     in_order, order = _sorted(ids)
-    # Position 0 follows nothing, so it can stand for the end of a sequence.
-    successors = _unsorted(masked(_shifted(order, -1), _goes_on(in_order)), order)
-    sources = _for_features(successors, data)
-    return masked(read_along(data, sources, ids.ndim - 1), sources > 0), successors > 0
+    # Counted from 1, so that 0 can mean that there is none.
+    sources = _unsorted(masked(_shifted(order + 1, by), _has_source(in_order, by)), order)
+    moved = read_along(data, _for_features(sources - 1, data), ids.ndim - 1)
+    return jnp.where(_for_features(sources > 0, data), moved, fill), sources > 0
 
 
 def _as_words(flags: jax.Array) -> jax.Array:
@@ -163,6 +169,8 @@ def _steps(ids: jax.Array) -> jax.Array:
 
 
 def _shifted(values: jax.Array, by: int, axis: int = -1) -> jax.Array:
+    if not is_symbolic(length := values.shape[axis]):
+        by = max(-length, min(by, length))
     widths = [(0, 0, 0)] * values.ndim
     widths[axis] = (by, -by, 0)
     return lax.pad(values, np.zeros((), values.dtype), widths)

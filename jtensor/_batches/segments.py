@@ -6,33 +6,48 @@
 - Functions that work within rows (`as_segments`) accept ids that restart in each row.
 - Functions with a result for each sequence (`as_batch_ids`) take id ``k + 1`` for sequence ``k`` of
   the batch. There an id in two rows is a bad value, since it would merge two sequences.
+- A batch whose fields differ in length has a dict of ids, with an array for each such field.
 """
 
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import saturate
-from jtensor._arguments.errors import error
+from jtensor._arguments.errors import ArgumentTypeError, error, show
 from jtensor._arguments.host import host_cast, host_dtype
-from jtensor._arguments.lists import as_integers
+from jtensor._arguments.lists import as_data, as_integers
 from jtensor._arguments.shapes import at_least, index_dtype, require_allocatable
 from jtensor._arguments.types import Data, Integers, Shape, Size
 from jtensor._checking.indices import index_input, require_at_most
 from jtensor._checking.require import Verdict, require
 from jtensor._numerics.addressing import read_across, write_across
 
+Segments: TypeAlias = Integers | Mapping[Any, Integers]
+"""One array of ids, or one for each field."""
+CheckedIds: TypeAlias = tuple[Data, Verdict]
 ID = np.dtype("int32")
+NO_KEY = object()
+"""The key of the only field, where data is not a dict."""
 _IN_TWO_ROWS = (
     "segments must have each id in one row only, got {0} in several; if ids restart in each row, "
     "as in an attention mask or Grain's output, pass renumber(segments)"
 )
 
 
-def as_segments(value: Integers, name: str = "segments") -> tuple[Data, Verdict]:
+class FieldWithIds(NamedTuple):
+    name: str
+    array: Any
+    ids: CheckedIds | None
+    """None for a scalar field, which has an entry for each sequence and not for each slot."""
+
+
+def as_segments(value: Integers, name: str = "segments") -> CheckedIds:
     """Read ids ``[..., length]`` as a kernel input. The verdict has their shape."""
     ids = _as_ids(value, name)
     if not isinstance(ids, jax.Array):
@@ -43,7 +58,7 @@ def as_segments(value: Integers, name: str = "segments") -> tuple[Data, Verdict]
     return ids, require(_is_id, [ids], ValueError, message)
 
 
-def as_batch_ids(value: Integers, count: Size) -> tuple[Data, Verdict]:
+def as_batch_ids(value: Integers, count: Size) -> CheckedIds:
     """Read the ids of a batch of ``count`` sequences, with rows on axis 0 unless they are 1-D."""
     ids = _as_ids(value, "segments")
     verdict = require_at_most(ids, count, "segments", "count")
@@ -63,9 +78,47 @@ def require_leading_shape(shape: Shape, segments: Shape, name: str) -> None:
         raise error(ValueError, message)
 
 
+def fields_with_ids(
+    values: Any,
+    segments: Any,
+    name: str,
+    read_ids: Callable[[Any], CheckedIds] = as_segments,
+    read_array: Callable[[Any, str], Any] = as_array,
+) -> dict[Hashable, FieldWithIds]:
+    """Match a dict's arrays with their ids. An array that is no dict has the key `NO_KEY`."""
+    shared = None
+    if not (isinstance(values, Mapping) and isinstance(segments, Mapping)):
+        shared = read_ids(segments)
+    fields = {}
+    for key, value in values.items() if isinstance(values, Mapping) else [(NO_KEY, values)]:
+        own_name = name if key is NO_KEY else f"{name}[{key!r}]"
+        array = read_array(value, own_name)
+        ids = shared or (read_ids(segments[key]) if key in segments else None)
+        if ids is None and array.ndim != 1:
+            message = f"segments must have ids for {own_name}, got the keys {show(list(segments))}"
+            raise error(ValueError, message)
+        if shared and key is not NO_KEY and is_scalar_field(array, shared[0]):
+            ids = None
+        if ids:
+            require_leading_shape(array.shape, ids[0].shape, own_name)
+        fields[key] = FieldWithIds(own_name, array, ids)
+    return fields
+
+
 def is_scalar_field(array: Data, ids: Data) -> bool:
     """Whether a dict's array has an entry for each sequence, as a label has, not for each slot."""
     return array.ndim == 1 < ids.ndim
+
+
+def for_each_key(option: Any, keys: list[Hashable], name: str, default: Any) -> dict[Hashable, Any]:
+    """An option for each field, from one for all or from a dict."""
+    if not isinstance(option, Mapping):
+        return dict.fromkeys(keys, option)
+    known = [key for key in keys if key is not NO_KEY]
+    if not option.keys() <= set(known):
+        message = f"{name} must use only the fields' keys {show(known)}"
+        raise error(ValueError, f"{message}, got {show(list(option))}")
+    return {key: option.get(key, default) for key in keys}
 
 
 def require_field_length(array: Data, count: Size, name: str) -> None:
@@ -81,7 +134,17 @@ def owners_of(ids: jax.Array, count: Size) -> jax.Array:
 
 
 def _as_ids(value: Integers, name: str) -> Any:
-    ids = as_integers(value, name)
+    if isinstance(value, Mapping):
+        message = f"{name} must be one array here, got a dict with the keys {show(list(value))}"
+        raise error(ArgumentTypeError, f"{message}; pass the ids of one field")
+    try:
+        ids = as_integers(value, name)
+    except ArgumentTypeError:
+        if as_data(value, name).dtype != bool:
+            raise
+        message = f"{name} must be integers, got bool, which cannot tell packed sequences apart"
+        hint = "if each row holds one sequence, pass renumber(mask)"
+        raise error(ArgumentTypeError, f"{message}; {hint}") from None
     if ids.ndim == 0:
         raise error(ValueError, f"{name} must have an axis for the length, got a scalar")
     return ids

@@ -4,17 +4,20 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jtensor._arguments.errors import error
 from jtensor._arguments.host import host_array, on_host
 from jtensor._arguments.shapes import as_size
-from jtensor._arguments.types import ArrayLike, Integers, IntLike
+from jtensor._arguments.types import ArrayLike, IntLike
 from jtensor._batches.segments import (
+    NO_KEY,
+    CheckedIds,
+    Segments,
     as_batch_ids,
-    is_scalar_field,
+    fields_with_ids,
     require_field_length,
-    require_leading_shape,
 )
 
 # Each sequence comes back as a Python object, so a count beyond this is surely a mistake.
@@ -22,7 +25,7 @@ _MAX_COUNT = 2**27
 
 
 def unpad(
-    values: ArrayLike | Mapping[Any, ArrayLike], segments: Integers, count: IntLike
+    values: ArrayLike | Mapping[Any, ArrayLike], segments: Segments, count: IntLike
 ) -> list[Any]:
     r"""Recover the sequences of a batch as NumPy arrays, in input order. Runs on the host.
 
@@ -31,7 +34,7 @@ def unpad(
     Args:
         values: An array, or a dict of them, whose shape starts with that of ``segments``: the
             batch's data, or a model's outputs.
-        segments: The batch's ids.
+        segments: The batch's ids, or a dict of them for a dict of values.
         count: The number of sequences, empty ones included.
 
     Returns:
@@ -49,29 +52,33 @@ def unpad(
     count = as_size(count, "count")
     if count > _MAX_COUNT:
         raise error(ValueError, f"count must be at most {_MAX_COUNT}, got {count}")
-    ids = on_host(as_batch_ids(segments, count)[0], "segments")
+
+    def read_ids(ids: Any) -> CheckedIds:
+        # On the host, their checks compile nothing.
+        return as_batch_ids(on_host(ids, "segments") if isinstance(ids, jax.Array) else ids, count)
+
+    columns = {}
+    for key, field in fields_with_ids(values, segments, "values", read_ids, host_array).items():
+        if field.ids is None:
+            require_field_length(field.array, count, field.name)
+            columns[key] = list(field.array[:count])
+        else:
+            columns[key] = _split(field.array, on_host(field.ids[0], "segments"), count)
+    if NO_KEY in columns:
+        return columns[NO_KEY]
+    return [{key: column[index] for key, column in columns.items()} for index in range(count)]
+
+
+def _split(array: np.ndarray, ids: np.ndarray, count: int) -> list[np.ndarray]:
     flat = ids.reshape(-1).astype(np.int32, copy=False)
     slots = np.flatnonzero(flat)
     slots = slots[flat[slots].argsort(kind="stable")]
     bounds = np.bincount(flat[slots], minlength=count + 1).cumsum().tolist()
-    spans = list(map(slice, bounds, bounds[1:]))
-
-    def split(array: Any, name: str) -> list[np.ndarray]:
-        array = host_array(array, name)
-        if isinstance(values, Mapping) and is_scalar_field(array, ids):
-            require_field_length(array, count, name)
-            return list(array[:count])
-        require_leading_shape(array.shape, ids.shape, name)
-        features = array.shape[ids.ndim :]
-        elements = array.reshape(ids.size, *features)[slots]
-        if ids.ndim <= 2:
-            return [elements[span] for span in spans]
-        return [elements[span].reshape(_box(slots[span], ids.shape) + features) for span in spans]
-
-    if not isinstance(values, Mapping):
-        return split(values, "values")
-    columns = {key: split(array, f"values[{key!r}]") for key, array in values.items()}
-    return [{key: column[index] for key, column in columns.items()} for index in range(count)]
+    spans, features = map(slice, bounds, bounds[1:]), array.shape[ids.ndim :]
+    elements = array.reshape(ids.size, *features)[slots]
+    if ids.ndim <= 2:
+        return [elements[span] for span in spans]
+    return [elements[span].reshape(_box(slots[span], ids.shape) + features) for span in spans]
 
 
 def _box(slots: np.ndarray, shape: tuple[int, ...]) -> tuple[int, ...]:
