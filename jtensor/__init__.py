@@ -8,6 +8,7 @@ from jtensor._batches.building import pack, pack_batches, pad_stack
 from jtensor._batches.masks import attention_mask, next_token_targets, positions, sequence_mask
 from jtensor._batches.numbering import renumber, sequence_lengths
 from jtensor._batches.pooling import pool
+from jtensor._batches.shifting import shift
 from jtensor._batches.unpadding import unpad
 from jtensor._checking.checked import checked
 from jtensor._checking.ensure import ensure
@@ -134,6 +135,7 @@ __all__ = [
     "scatter_add",
     "sequence_lengths",
     "sequence_mask",
+    "shift",
     "sin",
     "slice",
     "slice_assign",
