@@ -3,7 +3,7 @@
 import functools
 import time
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -17,6 +17,12 @@ Row = dict[str, dict[str, float]]
 
 "PyTorch, eager" and "PyTorch, compiled" are spellings of the rival "PyTorch": the best one counts.
 """
+
+
+class Program(NamedTuple):
+    compiled: jax.stages.Compiled
+    seconds_to_compile: float
+    """Tracing included, from empty caches."""
 
 
 def require_agreement(contenders: Mapping[str, Callable[[], Any]], tolerance: float) -> None:
@@ -33,12 +39,39 @@ def require_agreement(contenders: Mapping[str, Callable[[], Any]], tolerance: fl
                 )
 
 
-def compiled(function: Callable[..., Any], *arguments: Any) -> tuple[Any, float]:
-    """The program, and the seconds that it takes to trace and compile with empty caches."""
-    jax.clear_caches()
-    start = time.perf_counter()
-    program = jax.jit(function).lower(*arguments).compile()
-    return program, time.perf_counter() - start
+def compile_each(
+    functions: Mapping[str, Callable[..., Any]], arguments: tuple[Any, ...]
+) -> dict[str, Program]:
+    programs = {}
+    for name, function in functions.items():
+        jax.clear_caches()
+        start = time.perf_counter()
+        compiled = jax.jit(function).lower(*arguments).compile()
+        programs[name] = Program(compiled, time.perf_counter() - start)
+    return programs
+
+
+def compare_programs(
+    programs: Mapping[str, Program],
+    arguments: tuple[Any, ...],
+    peers: Mapping[str, Callable[[], Any]] | None = None,
+    rounds: int = 7,
+    tolerance: float | None = 2e-3,
+) -> Row:
+    """Check that all contenders agree with the first, and time them in turns.
+
+    ``tolerance=None`` is for results that cannot agree, such as those with dropout.
+    """
+    on_device = jax.device_put(arguments)
+    contenders = {n: functools.partial(each.compiled, *on_device) for n, each in programs.items()}
+    contenders |= peers or {}
+    if tolerance is not None:
+        require_agreement(contenders, tolerance)
+    return {
+        "seconds": race(contenders, rounds, warm_up=tolerance is None),
+        "bytes": {n: p.compiled.memory_analysis().temp_size_in_bytes for n, p in programs.items()},
+        "compiling": {name: each.seconds_to_compile for name, each in programs.items()},
+    }
 
 
 def compare(
@@ -48,22 +81,9 @@ def compare(
     rounds: int = 7,
     tolerance: float | None = 2e-3,
 ) -> Row:
-    """Compile each function once, check that all contenders agree, and time them in turns.
-
-    ``tolerance=None`` is for results that cannot agree, such as those with dropout.
-    """
-    on_device, programs, compiling = jax.device_put(arguments), {}, {}
-    for name, function in functions.items():
-        programs[name], compiling[name] = compiled(function, *on_device)
-    contenders = {name: functools.partial(each, *on_device) for name, each in programs.items()}
-    contenders |= peers or {}
-    if tolerance is not None:
-        require_agreement(contenders, tolerance)
-    return {
-        "seconds": race(contenders, rounds, warm_up=tolerance is None),
-        "bytes": {n: each.memory_analysis().temp_size_in_bytes for n, each in programs.items()},
-        "compiling": compiling,
-    }
+    """``compare_programs``, for functions that are yet to be compiled."""
+    arguments = jax.device_put(arguments)
+    return compare_programs(compile_each(functions, arguments), arguments, peers, rounds, tolerance)
 
 
 def best_of_each(figures: Mapping[str, float]) -> dict[str, float]:

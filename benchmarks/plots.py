@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from comparing import best_of_each
 from matplotlib.figure import Figure
 
 RESULTS = Path(__file__).with_name("results.json")
@@ -16,20 +17,26 @@ STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "jtensor", "font.size": 10
 
 
 def bars(steps: dict[str, Any], quantity: str, title: str, unit: str, scale: float) -> Figure:
-    """A group of bars for each training step, with its name above it."""
-    figure = Figure(figsize=(WIDTH, 3.6), layout="constrained")
+    """A group of bars for each training step, with its name above it, and a column a dtype."""
+    figure = Figure(figsize=(WIDTH, 4.4), layout="constrained")
     figure.suptitle(title, weight="bold", fontsize=11)
     figure.supxlabel(f"{unit}; shorter is better", fontsize=10)
-    panels = figure.subplots(len(steps), sharex=True, squeeze=False)[:, 0]
-    for axes, (name, row) in zip(panels, steps.items(), strict=True):
-        values = row[quantity]
-        lengths, colours = np.array([*values.values()]) * scale, [COLOURS[each] for each in values]
-        axes.bar_label(axes.barh([*values], lengths, color=colours), fmt="{:.2f}", padding=3)
-        axes.set_title(name, loc="left", fontsize=10, pad=2)
-        axes.invert_yaxis()
-        axes.margins(x=0.18)
-        axes.tick_params(length=0, labelbottom=False)
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
+    names = [*steps["float32"]]
+    figures = {
+        name: {dtype: best_of_each(rows[name][quantity]) for dtype, rows in steps.items()}
+        for name in names
+    }
+    longest = max(max(each.values()) for row in figures.values() for each in row.values())
+    for part, name in zip(figure.subfigures(len(names)), names, strict=True):
+        part.suptitle(name, fontsize=10)
+        panels = part.subplots(1, len(steps), sharey=True)
+        for axes, (dtype, values) in zip(panels, figures[name].items(), strict=True):
+            lengths, colours = np.array([*values.values()]) * scale, [*map(COLOURS.get, values)]
+            axes.bar_label(axes.barh([*values], lengths, color=colours), fmt="{:.2f}", padding=3)
+            axes.set_title(dtype, loc="left", fontsize=9, pad=2)
+            axes.set(xlim=(0, 1.35 * longest * scale), ylim=(len(values) - 0.5, -0.5))
+            axes.tick_params(length=0, labelbottom=False)
+            axes.spines[["top", "right", "bottom"]].set_visible(False)
     return figure
 
 

@@ -10,23 +10,34 @@ import torch
 from torch.nn import functional
 from workloads import HEADS, WIDTH
 
+import jtensor as jt
+
+Tensor = torch.Tensor
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+"""Attention within one sequence, on operands of shape [1, heads, length, width]."""
+
+
+def _tensor(array: np.ndarray) -> Tensor:
+    """Through float32, as PyTorch does not read NumPy's bfloat16."""
+    return torch.tensor(array.astype("float32")).to(vars(torch)[array.dtype.name])
+
 
 def _lengths(segments: np.ndarray) -> list[int]:
     return [len(list(run)) for row in segments.tolist() for _, run in itertools.groupby(row)]
 
 
-def _attention(q: Any, k: Any, v: Any, lengths: list[int]) -> Any:
+def _causal(q: Tensor, k: Tensor, v: Tensor, dropout_p: float = 0.0) -> Tensor:
+    return functional.scaled_dot_product_attention(q, k, v, is_causal=True, dropout_p=dropout_p)
+
+
+def _by_sequence(attend: Attend, qkv: Any, lengths: list[int]) -> Tensor:
     """For operands of shape [positions, heads, width]."""
-    pieces = (each.transpose(0, 1)[None].split(lengths, 2) for each in (q, k, v))
-    mixed = [
-        functional.scaled_dot_product_attention(*piece, is_causal=True)[0].transpose(0, 1)
-        for piece in zip(*pieces, strict=True)
-    ]
-    return torch.cat(mixed)
+    pieces = (each.transpose(0, 1)[None].split(lengths, 2) for each in qkv)
+    return torch.cat([attend(*piece)[0].transpose(0, 1) for piece in zip(*pieces, strict=True)])
 
 
-def _with_gradients(loss: Callable[[Any], Any], operands: Any) -> Callable[[], Any]:
-    tensors = jax.tree.map(lambda each: torch.tensor(each, requires_grad=True), operands)
+def _with_gradients(loss: Callable[[Any], Tensor], operands: Any) -> Callable[[], Any]:
+    tensors = jax.tree.map(lambda each: _tensor(each).requires_grad_(), operands)
 
     def call() -> Any:
         value = loss(tensors)
@@ -35,33 +46,121 @@ def _with_gradients(loss: Callable[[Any], Any], operands: Any) -> Callable[[], A
     return call
 
 
-def attention(operands: Any, segments: np.ndarray | None, weights: np.ndarray) -> Callable[[], Any]:
+def attention(
+    operands: Any, segments: np.ndarray | None, weights: np.ndarray, extra: dict[str, Any]
+) -> Callable[[], Any]:
+    """Causal attention with at most one extra. With ``buckets``, the last operand is T5's table."""
+    slopes, buckets, soft_cap = map(extra.get, ("slopes", "buckets", "soft_cap"))
     rows, length = weights.shape[:2]
     lengths = [length] * rows if segments is None else _lengths(segments)
-    flat = torch.tensor(weights).flatten(0, 1)
+    flat, steps = _tensor(weights).flatten(0, 1), torch.arange(max(lengths))
+    # What does not depend on the operands is made once, outside the timed call.
+    back = steps[:, None] - steps
+    fixed_bias = torch.where(back < 0, -np.inf, 0.0)[None, None]
+    if slopes is not None:
+        fixed_bias = fixed_bias - _tensor(slopes)[:, None, None] * back
+    pair_buckets = None if buckets is None else torch.tensor(buckets)[back.clamp(min=0)]
 
-    def loss(qkv: Any) -> Any:
-        return (_attention(*(each.flatten(0, 1) for each in qkv), lengths) * flat).sum()
+    def loss(operands: Any) -> Tensor:
+        def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            if slopes is None and buckets is None and soft_cap is None:
+                return _causal(q, k, v, extra.get("dropout_rate", 0.0))
+            n = q.shape[2]
+            bias = fixed_bias[..., :n, :n]
+            if soft_cap is not None:
+                scores = torch.tanh(q * (q.shape[-1] ** -0.5 / soft_cap) @ k.mT)
+                return torch.add(bias, scores, alpha=soft_cap).softmax(-1) @ v
+            if buckets is not None:
+                learned = operands[3].T.index_select(1, pair_buckets[:n, :n].flatten())
+                bias = bias + learned.unflatten(1, (n, n))
+            return functional.scaled_dot_product_attention(q, k, v, bias)
+
+        qkv = [each.flatten(0, 1) for each in operands[:3]]
+        return (_by_sequence(attend, qkv, lengths) * flat).sum()
 
     return _with_gradients(loss, operands)
 
 
-def step(params: Any, tokens: Any, segments: Any, labels: Any) -> Callable[[], Any]:
+def _norm(x: Tensor) -> Tensor:
+    return functional.rms_norm(x, (WIDTH,), eps=1e-6)
+
+
+def _before_attention(x: Tensor, qkv: Tensor) -> Tensor:
+    return _norm(x) @ qkv
+
+
+def _after_attention(x: Tensor, mixed: Tensor, out: Tensor, up: Tensor, down: Tensor) -> Tensor:
+    x = x + mixed @ out
+    return x + (_norm(x) @ up).relu() @ down
+
+
+def _head(x: Tensor, weight: Tensor, labels: Tensor) -> Tensor:
+    return functional.cross_entropy(_norm(x) @ weight.T, labels)
+
+
+def step(params: Any, tokens: Any, segments: Any, labels: Any, compiled: bool) -> Callable[[], Any]:
+    """``torch.compile`` takes all but attention, whose lengths change with every batch."""
     lengths = _lengths(segments)
     positions = torch.cat([torch.arange(each) for each in lengths])
     tokens, labels = (torch.tensor(each).long().flatten() for each in (tokens, labels))
+    before, after, head = (
+        torch.compile(each) if compiled else each
+        for each in (_before_attention, _after_attention, _head)
+    )
 
-    def norm(x: Any) -> Any:
-        return functional.rms_norm(x, (WIDTH,), eps=1e-6)
-
-    def loss(params: Any) -> Any:
+    def loss(params: Any) -> Tensor:
         x = functional.embedding(tokens, params["tokens"])
         x = x + functional.embedding(positions, params["positions"])
         for layer in params["layers"]:
-            by_head = (norm(x) @ layer["qkv"]).unflatten(1, (3 * HEADS, -1))
-            x = x + _attention(*by_head.chunk(3, 1), lengths).flatten(1) @ layer["out"]
-            x = x + (norm(x) @ layer["up"]).relu() @ layer["down"]
+            qkv = before(x, layer["qkv"]).unflatten(1, (3 * HEADS, -1)).chunk(3, 1)
+            mixed = _by_sequence(_causal, qkv, lengths).flatten(1)
+            x = after(x, mixed, layer["out"], layer["up"], layer["down"])
         counted = labels >= 0
-        return functional.cross_entropy(norm(x[counted]) @ params["tokens"].T, labels[counted])
+        return head(x[counted], params["tokens"], labels[counted])
 
     return _with_gradients(loss, params)
+
+
+def _padded(sequences: list[Any]) -> tuple[Tensor, Tensor]:
+    ids, segments = jt.pad_stack(sequences, device="host")
+    return torch.tensor(ids).long(), torch.tensor(segments > 0)
+
+
+def _mean_loss(
+    model: Any, batches: list[dict[str, Tensor]], counts: list[int]
+) -> Callable[[], Any]:
+    def call() -> float:
+        losses = []
+        for batch in batches:
+            loss = model(**batch, use_cache=False).loss
+            torch.autograd.grad(loss, list(model.parameters()))
+            losses.append(loss.item())
+        return np.average(losses, weights=counts)
+
+    return call
+
+
+def gpt2_steps(name: str, groups: list[list[Any]]) -> Callable[[], Any]:
+    """The loss and gradients of each group of sequences, without dropout."""
+    from transformers import AutoModelForCausalLM
+
+    batches = [
+        {"input_ids": ids, "attention_mask": real, "labels": ids.where(real, -100)}
+        for ids, real in map(_padded, groups)
+    ]
+    counts = [sum(len(ids) - 1 for ids in group) for group in groups]
+    return _mean_loss(AutoModelForCausalLM.from_pretrained(name), batches, counts)
+
+
+def t5_steps(name: str, groups: list[list[Any]]) -> Callable[[], Any]:
+    """The loss and gradients of each group of pairs, with dropout."""
+    from transformers import T5ForConditionalGeneration
+
+    batches = []
+    for group in groups:
+        ids, real = _padded([pair["source"] for pair in group])
+        targets, counted = _padded([pair["target"] for pair in group])
+        labels = targets.where(counted, -100)
+        batches.append({"input_ids": ids, "attention_mask": real, "labels": labels})
+    counts = [sum(len(pair["target"]) for pair in group) for group in groups]
+    return _mean_loss(T5ForConditionalGeneration.from_pretrained(name).train(), batches, counts)

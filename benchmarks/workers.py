@@ -2,7 +2,8 @@
 
 The newest JAX, PyTorch and Flax may not be installable side by side. ``OTHER_PYTHONS`` lists the
 interpreters to choose from besides this one. Functions that are sent must be at a module's top
-level, and their arguments and results must pickle.
+level, and their arguments and results must pickle. One whose module does not import here is named
+as "module.function".
 """
 
 import functools
@@ -11,6 +12,7 @@ import inspect
 import itertools
 import os
 import pickle
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -47,12 +49,12 @@ class Worker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def run(self, function: Callable[..., Any] | str, *arguments: Any) -> Any:
         pickle.dump(pickle.dumps((_name_of(function), arguments)), self.process.stdin)
         self.process.stdin.flush()
         result, failure = pickle.load(self.process.stdout)
         if failure:
-            raise RuntimeError(f"{function.__name__} failed in {self.process.args[0]}:\n{failure}")
+            raise RuntimeError(f"{_name_of(function)} failed in {self.process.args[0]}:\n{failure}")
         return result
 
 
@@ -63,20 +65,18 @@ def serve() -> None:
         request = pickle.load(sys.stdin.buffer)
         try:
             name, arguments = pickle.loads(request)
-            reply = pickle.dumps((_function_named(name)(*arguments), None))
+            reply = pickle.dumps((pkgutil.resolve_name(name)(*arguments), None))
         except Exception:
             reply = pickle.dumps((None, traceback.format_exc()))
         replies.write(reply)
         replies.flush()
 
 
-def _name_of(function: Callable[..., Any]) -> tuple[str, str]:
+def _name_of(function: Callable[..., Any] | str) -> str:
     """By its file, as pickle would look for a script's function in the wrong ``__main__``."""
-    return Path(inspect.getfile(inspect.unwrap(function))).stem, function.__name__
-
-
-def _function_named(name: tuple[str, str]) -> Callable[..., Any]:
-    return vars(importlib.import_module(name[0]))[name[1]]
+    if isinstance(function, str):
+        return function
+    return f"{Path(inspect.getfile(inspect.unwrap(function))).stem}.{function.__name__}"
 
 
 @functools.cache
@@ -119,7 +119,7 @@ class Peer:
 
     _numbers = itertools.count()
 
-    def __init__(self, module: str, make: Callable[..., Any], *arguments: Any) -> None:
+    def __init__(self, module: str, make: Callable[..., Any] | str, *arguments: Any) -> None:
         self.worker, self.number = worker_with(module), next(self._numbers)
         _live_peers[self.number] = self
         self.worker.run(_make_call, self.number, _name_of(make), arguments, set(_live_peers))
@@ -137,14 +137,14 @@ _calls: dict[int, Callable[[], Any]] = {}
 """In a worker, the call of each peer."""
 
 
-def _make_call(number: int, make: tuple[str, str], arguments: Any, live: set[int]) -> None:
+def _make_call(number: int, make: str, arguments: Any, live: set[int]) -> None:
     for unused in _calls.keys() - live:
         del _calls[unused]
-    _calls[number] = _function_named(make)(*arguments)
+    _calls[number] = pkgutil.resolve_name(make)(*arguments)
 
 
-def _apply(number: int, function: tuple[str, str], arguments: Any) -> Any:
-    return _function_named(function)(_calls[number], *arguments)
+def _apply(number: int, function: str, arguments: Any) -> Any:
+    return pkgutil.resolve_name(function)(_calls[number], *arguments)
 
 
 def _result_on_host(call: Callable[[], Any]) -> Any:

@@ -14,9 +14,8 @@ WIDTH, HEADS, LAYERS = 256, 4, 4
 
 
 def normal(*shape: int, seed: int = 0, std: float = 1.0) -> np.ndarray:
-    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32) * np.float32(
-        std
-    )
+    rng = np.random.default_rng([seed, *shape])
+    return rng.standard_normal(shape, np.float32) * np.float32(std)
 
 
 def packed_rows(rows: int, length: int, median: int = 170) -> np.ndarray:
@@ -32,7 +31,7 @@ def labels_for(segments: np.ndarray, classes: int, share: float) -> np.ndarray:
     return np.where(counted, rng.integers(classes, size=segments.shape), -100).astype("int32")
 
 
-def init(classes: int, length: int) -> dict[str, Any]:
+def init(classes: int, length: int, layers: int = LAYERS) -> dict[str, Any]:
     shapes = {"qkv": (1, 3), "out": (1, 1), "up": (1, 4), "down": (4, 1)}
     return {
         "tokens": normal(classes, WIDTH, std=0.05),
@@ -42,7 +41,7 @@ def init(classes: int, length: int) -> dict[str, Any]:
                 name: normal(m * WIDTH, n * WIDTH, seed=i, std=0.05)
                 for name, (m, n) in shapes.items()
             }
-            for i in range(LAYERS)
+            for i in range(layers)
         ],
     }
 
@@ -51,14 +50,30 @@ def our_attention(q: jax.Array, k: jax.Array, v: jax.Array, segments: Any) -> ja
     return jt.attention(q, k, v, segments, causal=True)
 
 
-def plain_attention(q: jax.Array, k: jax.Array, v: jax.Array, segments: Any) -> jax.Array:
-    """Dense, with the heads first: on CPU, twice as fast as ``jax.nn.dot_product_attention``."""
-    visible = jnp.tri(q.shape[1], dtype=bool)
-    if segments is not None:
-        visible &= segments[:, None, :, None] == segments[:, None, None]
+def causal_mask(length: int, segments: Any) -> jax.Array:
+    visible = jnp.tri(length, dtype=bool)
+    if segments is None:
+        return visible
+    return visible & (segments[:, None, :, None] == segments[:, None, None])
+
+
+def dense_attention(
+    q: jax.Array,
+    k: jax.Array,
+    v: jax.Array,
+    visible: jax.Array,
+    on_scores: Callable[[jax.Array], jax.Array] = lambda scores: scores,
+    on_weights: Callable[[jax.Array], jax.Array] = lambda weights: weights,
+) -> jax.Array:
+    """With the heads first: on CPU, twice as fast as ``jax.nn.dot_product_attention``."""
     q, k, v = (each.swapaxes(1, 2) for each in (q * q.shape[-1] ** -0.5, k, v))
-    scores = jnp.matmul(q, k.mT, preferred_element_type="float32")
-    return (jax.nn.softmax(jnp.where(visible, scores, -1e30)).astype(v.dtype) @ v).swapaxes(1, 2)
+    scores = on_scores(jnp.matmul(q, k.mT, preferred_element_type="float32"))
+    weights = on_weights(jax.nn.softmax(jnp.where(visible, scores, -1e30)))
+    return (weights.astype(v.dtype) @ v).swapaxes(1, 2)
+
+
+def plain_attention(q: jax.Array, k: jax.Array, v: jax.Array, segments: Any) -> jax.Array:
+    return dense_attention(q, k, v, causal_mask(q.shape[1], segments))
 
 
 def plain_cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
