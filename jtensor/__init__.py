@@ -2,10 +2,12 @@
 
 from jtensor import float_ops, interop
 from jtensor._attention.attention import attention
+from jtensor._attention.flax import flax_attention
+from jtensor._attention.mask import attention_mask
 from jtensor._batches.batch import Batch
 from jtensor._batches.buckets import bucket_batches, choose_buckets
 from jtensor._batches.building import pack, pack_batches, pad_stack
-from jtensor._batches.masks import attention_mask, next_token_targets, positions, sequence_mask
+from jtensor._batches.masks import next_token_targets, positions, sequence_mask
 from jtensor._batches.numbering import renumber, sequence_lengths
 from jtensor._batches.pooling import pool
 from jtensor._batches.shifting import shift
@@ -79,6 +81,7 @@ __all__ = [
     "exp",
     "fill",
     "fill_padded",
+    "flax_attention",
     "float_ops",
     "from_data",
     "full",

@@ -1,41 +1,46 @@
-"""Attention that computes only the pairs that can see each other."""
+"""The public `attention`: from its arguments to a `Problem`, and the choice of a back end."""
 
-import functools
-from typing import Any, Literal, NamedTuple
+import math
+from typing import Any, Literal, TypeAlias, get_args
 
 import jax
 import jax.numpy as jnp
-import numpy as np
+from jax import lax
 
 from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import convert
-from jtensor._arguments.dtypes import FLOAT, default_dtype
 from jtensor._arguments.errors import error
-from jtensor._arguments.lists import as_integers
-from jtensor._arguments.options import as_flag
-from jtensor._arguments.shapes import as_size, is_symbolic, require_broadcasts_to
-from jtensor._arguments.types import ArrayLike, Integers, IntLike, Operand
-from jtensor._attention import cpu_schedule, diagonal_schedule
-from jtensor._attention.tiles import Problem, Softmax, attend_at_once, upstream_of
-from jtensor._attention.visibility import FAR, work_out_sight
-from jtensor._batches.segments import as_segments
-from jtensor._checking.indices import index_input
+from jtensor._arguments.options import as_choice, as_flag
+from jtensor._arguments.random_keys import typed_key
+from jtensor._arguments.shapes import is_symbolic, require_broadcasts_to
+from jtensor._arguments.types import ArrayLike, Integers, IntLike, KeyLike, Operand, Shape
+from jtensor._attention.arguments import (
+    Options,
+    PairFunction,
+    Reader,
+    as_offset,
+    as_pairwise,
+    is_positive,
+)
+from jtensor._attention.dense import DENSE
+from jtensor._attention.dropout import dropout_for
+from jtensor._attention.problem import Backend, Pairwise, Problem
+from jtensor._attention.tiled import TILED
+from jtensor._attention.visibility import POSITION, query_offset, visibility_of
 from jtensor._checking.poison import poisoned
-from jtensor._checking.require import Verdict
-from jtensor._checking.storing import storable_scalar
-from jtensor._cpu.choosing import on_cpu
 from jtensor._kernels import kernel
-from jtensor._numerics.elementwise import masked
-from jtensor._numerics.mapping import devices_sharing, varying_like, vmap_adds_rows
-from jtensor._numerics.mixed_precision import Multiplier, common_float, multiplier_for, per_backend
+from jtensor._numerics.closures import Closure
+from jtensor._numerics.mapping import varying_like
+from jtensor._numerics.mixed_precision import (
+    Multiplier,
+    as_precision,
+    common_float,
+    multiplier_for,
+)
 
+Implementation: TypeAlias = Literal["auto", "tiled", "dense", "hopper"]
 # Up to this length, skipping pairs saves less than recomputing the others costs.
 _SHORT = 128
-
-
-class _Plan(NamedTuple):
-    multiply: Multiplier
-    cpu_tile_sizes: tuple[cpu_schedule.Sizes, ...]
 
 
 def attention(
@@ -49,14 +54,26 @@ def attention(
     scale: Operand | None = None,
     key_segments: Integers | None = None,
     offset: Integers | None = None,
-) -> jax.Array:
+    mask: ArrayLike | PairFunction | None = None,
+    bias: ArrayLike | PairFunction | None = None,
+    soft_cap: Operand | None = None,
+    sinks: ArrayLike | None = None,
+    dropout_rate: Operand = 0.0,
+    dropout_rng: KeyLike | None = None,
+    broadcast_dropout: bool = False,
+    return_logsumexp: bool = False,
+    precision: lax.PrecisionLike = None,
+    implementation: Implementation = "auto",
+) -> Any:
     r"""Let each query average the values of its own sequence, at no cost for the other pairs.
 
-    .. math:: y_i = \sum_{j \text{ seen by } i}
-        \operatorname{softmax}_j(\mathit{scale} \; q_i \cdot k_j) \; v_j
+    .. math:: y_i = \sum_{j \text{ seen by } i} \operatorname{softmax}_j(s_{ij}) \; v_j
+
+    .. math:: s_{ij} = \operatorname{cap}(\mathit{scale} \; q_i \cdot k_j) + \mathit{bias}_{ij}
 
     A query sees the keys with its own id, and never padding. One that sees nothing gives zeros.
-    Memory is linear in the length, backward too. Half precision is summed in float32.
+    NaN or infinity in a token reaches only the queries that see it. As in flash attention, memory
+    is linear in the length, backward too. Half precision is summed in float32.
 
     Args:
         query: ``[..., length, heads, width]``.
@@ -65,53 +82,86 @@ def attention(
         value: ``[..., key_length, key_heads, value_width]``.
         segments: The ids ``[..., length]`` of a batch. Without them a row is one sequence.
         causal: Whether keys after the query are hidden.
-        window: Hides the keys that are this far from the query or farther, on either side.
+        window: Hides the keys that are this far from the query or farther, on either side. It may
+            be traced.
         scale: A scalar; by default ``width ** -0.5``.
         key_segments: The keys' ids ``[..., key_length]``, for a cache or an encoder's output;
             by default ``segments``.
         offset: Query ``i`` stands at key position ``offset + i``. An integer, or one for each
             row, which may be traced; by default ``key_length - length``.
+        mask: Hides further pairs where it is False. Bools that broadcast to
+            ``[..., heads, length, key_length]``, or an elementwise function
+            ``f(row, head, i, j)`` of the flattened leading axes, the query's head, and the
+            positions of the query and the key. It may be called on hidden pairs too.
+        bias: Added to the scores, as an array or a function like ``mask``. ``-inf`` hides a pair.
+        soft_cap: Makes :math:`\operatorname{cap}(s) = c \tanh(s / c)` for this :math:`c`.
+        sinks: ``[heads]``: one more score for each query, whose value is zero.
+        dropout_rate: The share of the weights to drop after the softmax. The rest are scaled up.
+        dropout_rng: A random key. The draws depend only on it and on ``(row, head, i, j)``.
+        broadcast_dropout: Whether all rows and heads drop the same pairs, as Flax's do by default.
+        return_logsumexp: Whether to return the log-sum-exp of each query's scores too, with which
+            results for parts of the keys can be merged. It includes ``sinks``, comes before
+            dropout, and is ``-inf`` where there is no score.
+        precision: That of the products, as in ``jax.numpy``, backward too. By default it is
+            ``jax.default_matmul_precision`` at the call, or else full.
+        implementation: ``"tiled"`` is plain XLA, ``"dense"`` holds all scores, and ``"hopper"`` is
+            a flash kernel for the H100. ``"auto"`` is ``"dense"`` for up to 128 tokens, and
+            ``"tiled"`` beyond.
 
     Returns:
-        ``[..., length, heads, value_width]``, in the operands' common float dtype.
+        ``[..., length, heads, value_width]``, in the operands' common float dtype. With
+        ``return_logsumexp``, a pair of that and ``[..., length, heads]`` in float32 or wider.
 
     Raises:
-        ValueError: The shapes do not match, ``window`` is below 1, or an id is negative.
+        ValueError: The shapes do not match, a number is out of range, an id is negative, or the
+            implementation cannot serve the call. With ``key_segments``: a query's id is not among
+            its row's keys and ``return_logsumexp`` is not set, or there are no ``segments`` and a
+            row of keys has two ids.
 
     Gradient:
-        First-order reverse mode, for ``query``, ``key``, ``value`` and ``scale``. Padding gets 0,
-        even where it holds NaN. Any other derivative is right or raises: for those, use
-        :func:`softmax` with ``where=`` :func:`attention_mask`.
+        First-order reverse mode, for every float argument and the arrays that ``bias`` closes
+        over. Padding gets 0, even where it holds NaN. Any other derivative is right or raises, and
+        ``"dense"`` has them all. What is kept has the ``checkpoint_name`` ``"attention"``.
 
     Example:
         >>> x = jnp.array([2.0, 4.0, 7.0, jnp.nan]).reshape(4, 1, 1)
         >>> jt.attention(0 * x, x, x, jnp.array([1, 1, 2, 0]), causal=True).ravel()
         Array([2., 3., 7., 0.], dtype=float32)
+        >>> jt.attention(0 * x, x, x, [1, 1, 1, 0], mask=lambda row, head, i, j: i != j).ravel()
+        Array([5.5, 4.5, 3. , 0. ], dtype=float32)
     """
-    query, key, value = as_array(query, "query"), as_array(key, "key"), as_array(value, "value")
-    ids, ids_valid = (None, None) if segments is None else as_segments(segments)
-    key_ids, key_ids_valid = (
-        (None, None) if key_segments is None else as_segments(key_segments, "key_segments")
+    operands = as_array(query, "query"), as_array(key, "key"), as_array(value, "value")
+    read, in_parts = Reader(), as_flag(return_logsumexp, "return_logsumexp")
+    ids, key_ids = read.ids(segments, "segments"), read.ids(key_segments, "key_segments")
+    options = Options(
+        read.number(scale, "scale"),
+        read.number(soft_cap, "soft_cap", is_positive, "positive and finite, or None"),
+        as_offset(offset),
+        read.window(window),
+        as_pairwise(mask, "mask", *operands),
+        as_pairwise(bias, "bias", *operands),
+        *read.dropout(dropout_rate, dropout_rng),
     )
-    factor, fits = (
-        (None, None) if scale is None else storable_scalar(scale, default_dtype(FLOAT), "scale")
+    output, logsumexp = _attention(
+        *operands,
+        ids,
+        key_ids,
+        None if sinks is None else as_array(sinks, "sinks"),
+        options,
+        causal=as_flag(causal, "causal"),
+        broadcast_dropout=as_flag(broadcast_dropout, "broadcast_dropout"),
+        precision=as_precision(precision),
+        implementation=as_choice(implementation, get_args(Implementation), "implementation"),
     )
-    start = None if offset is None else index_input(as_integers(offset, "offset"))
-    reach = None if window is None else np.int32(min(as_size(window, "window", 1), FAR))
-    result = _attention(
-        query, key, value, ids, key_ids, factor, start, reach, causal=as_flag(causal, "causal")
-    )
-    return poisoned(result, _of_rows(ids_valid), _of_rows(key_ids_valid), fits)
-
-
-def _of_rows(verdict: Verdict) -> Verdict:
-    return None if verdict is None else jnp.expand_dims(verdict.all(-1), (-3, -2, -1))
+    read.require_paired(ids, key_ids, in_parts)
+    output = poisoned(output, *read.verdicts(3))
+    return (output, poisoned(logsumexp, *read.verdicts(2))) if in_parts else output
 
 
 @kernel(
     layout="... length heads width, ... key_length key_heads width, "
-    "... key_length key_heads value_width, ... length, ... key_length "
-    "-> ... length heads value_width"
+    "... key_length key_heads value_width, ... length, ... key_length, heads "
+    "-> ... length heads value_width, ... length heads"
 )
 def _attention(
     query: jax.Array,
@@ -119,90 +169,89 @@ def _attention(
     value: jax.Array,
     segments: jax.Array | None,
     key_segments: jax.Array | None,
-    scale: jax.Array | None,
-    offset: jax.Array | None,
-    window: jax.Array | None,
+    sinks: jax.Array | None,
+    options: Any,
     *,
     causal: bool,
-) -> jax.Array:
-    (*rows, length, heads, width), (keys, key_heads, _) = query.shape, key.shape[-3:]
-    shape = (*rows, length, heads, value.shape[-1])
+    broadcast_dropout: bool,
+    precision: lax.PrecisionLike,
+    implementation: str,
+) -> tuple[jax.Array, jax.Array]:
+    rows, (length, heads, width) = query.shape[:-3], query.shape[-3:]
+    keys, key_heads = key.shape[-3:-1]
     if heads % key_heads if key_heads else heads:
         message = f"key must have a number of heads that divides query's {heads}, got {key_heads}"
         raise error(ValueError, f"{message}; the axes are [..., length, heads, width]")
+    dtype = common_float(query=query, key=key, value=value)
+    multiply = multiplier_for(dtype, precision)
+    wide = multiply.sum_dtype
+
+    def for_rows(array: jax.Array | None, *shape: int) -> Any:
+        return None if array is None else jnp.broadcast_to(convert(array, wide), (*rows, *shape))
+
+    if sinks is not None:
+        common_float(sinks=sinks)
+    scale = options.scale
+    if scale is None:
+        scale = jnp.asarray(jax.core.max_dim(width, 1), wide) ** -0.5
+    row = lax.iota(POSITION, math.prod(rows)).reshape(rows)
+    offset = query_offset(rows, length, keys, options.offset)
     if key_segments is None and segments is not None and keys != length:
         message = f"key_segments must be given for {keys} keys and {length} queries, got None"
         raise error(ValueError, f"{message}; segments has the ids of the queries only")
-    if offset is not None:
-        require_broadcasts_to(offset.shape, tuple(rows), "offset")
-    dtype = common_float(query=query, key=key, value=value)
-    if 0 in shape or keys == 0:
-        return jnp.zeros(shape, dtype)
-    multiply = multiplier_for(dtype)
-    if scale is None:
-        scale = jnp.asarray(jax.core.max_dim(width, 1), multiply.sum_dtype) ** -0.5
     key_segments = segments if key_segments is None else key_segments
+    mask = _with_leading_axes(options.mask, "mask", (*rows, heads, length, keys))
+    bias = _with_leading_axes(options.bias, "bias", (*rows, heads, length, keys))
+    if 0 in (*query.shape[:-1], keys):
+        no_score = jnp.expand_dims(
+            for_rows(jnp.array(-jnp.inf) if sinks is None else sinks, heads), -2
+        )
+        logsumexp = jnp.broadcast_to(no_score, query.shape[:-1])
+        return jnp.zeros((*logsumexp.shape, value.shape[-1]), dtype), logsumexp
+    rate, dropout = options.dropout_rate, None
+    if rate is not None:
+        rate = convert(rate, wide)
+        dropout = dropout_for(typed_key(options.dropout_rng), rate, row, heads, broadcast_dropout)
     # Integers that meet half precision would lose digits in it.
-    query, key, value = (
-        each if each.dtype == dtype else convert(each, multiply.sum_dtype)
-        for each in (query, key, value)
-    )
+    query, key, value = (x if x.dtype == dtype else convert(x, wide) for x in (query, key, value))
+    visibility = visibility_of(length, keys, segments, key_segments, offset, causal, options.window)
     problem = Problem(
         query,
         key,
         value,
-        jnp.broadcast_to(convert(scale, multiply.sum_dtype), rows),
-        *work_out_sight((*rows, length), keys, segments, key_segments, offset, causal, window),
+        visibility if key_segments is None else visibility.narrowed_to_ids(),
+        for_rows(scale),
+        for_rows(options.soft_cap),
+        for_rows(sinks, heads),
+        mask,
+        bias,
+        dropout,
+        row,
+        offset,
     )
-    if not is_symbolic(length * keys) and max(length, keys) <= _SHORT:
-        tuned, general = (
-            functools.partial(attend_at_once, multiply=each)
-            for each in (multiply.for_cpu(), multiply.widened())
-        )
-        return convert(on_cpu(length == 1, tuned, general, problem), dtype)
-    unbroken = key_segments is None and window is None
-    plan = _Plan(multiply, cpu_schedule.tile_sizes(length, keys, unbroken))
-    return convert(_attend(plan, varying_like(problem, problem)), dtype)
+    if any(each.dtype != dtype for each in (query, key, value)):
+        multiply = multiply.widened()
+    backend = _backend(implementation, problem, multiply)
+    output, logsumexp = backend.attend(varying_like(problem, problem), multiply)
+    if rate is not None:
+        output = convert(output, wide) * (1 / (1 - rate))
+    return convert(output, dtype), logsumexp
 
 
-# Each pass is a function of its own, so that a model's layers trace and lower it once.
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _run(direction: Literal["forward", "backward"], plan: _Plan, *arguments: Any) -> Any:
-    @vmap_adds_rows
-    def run(*arguments: Any) -> Any:
-        def form(is_cpu: bool, multiply: Multiplier) -> Any:
-            if is_cpu and devices_sharing(*jax.tree.leaves(arguments)) == 1:
-                tiled = functools.partial(getattr(cpu_schedule, direction), multiply, *arguments)
-                return cpu_schedule.with_best_tiles(tiled, plan.cpu_tile_sizes, arguments[0].sight)
-            return getattr(diagonal_schedule, direction)(multiply, *arguments)
-
-        return per_backend(form, plan.multiply)
-
-    return run(*arguments)
+def _with_leading_axes(pairwise: Pairwise | None, name: str, shape: Shape) -> Pairwise | None:
+    if pairwise is None:
+        return None
+    if isinstance(pairwise, Closure):
+        return jax.tree.map(lambda each: jnp.expand_dims(each, range(len(shape) - 3)), pairwise)
+    require_broadcasts_to(pairwise.shape, shape, name)
+    return jnp.expand_dims(pairwise, range(len(shape) - pairwise.ndim))
 
 
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _attend(plan: _Plan, problem: Problem) -> jax.Array:
-    return _run("forward", plan, problem).mixed
-
-
-def _attend_and_keep(plan: _Plan, problem: Problem) -> tuple[jax.Array, tuple[Problem, Softmax]]:
-    result = _run("forward", plan, problem)
-    return result.mixed, (problem, result)
-
-
-def _pull_back(plan: _Plan, kept: tuple[Problem, Softmax], cotangent: jax.Array) -> tuple[Problem]:
-    problem, result = kept
-    query, key, value = _run("backward", plan, problem, upstream_of(result, cotangent))
-    scale = jnp.expand_dims(problem.scale, (-3, -2, -1))
-    by_scale = masked(query * problem.query.astype(query.dtype), result.total != 0)
-    gradients = jax.tree.map(lambda _: None, problem)._replace(
-        query=(query * scale).astype(problem.query.dtype),
-        key=(key * scale).astype(problem.key.dtype),
-        value=value.astype(problem.value.dtype),
-        scale=by_scale.sum((-3, -2, -1)),
-    )
-    return (gradients,)
-
-
-_attend.defvjp(_attend_and_keep, _pull_back)
+def _backend(implementation: str, problem: Problem, multiply: Multiplier) -> Backend:
+    if implementation == "auto":
+        lengths = problem.query.shape[-3], problem.key.shape[-3]
+        return DENSE if all(not is_symbolic(each) and each <= _SHORT for each in lengths) else TILED
+    backend = {"tiled": TILED, "dense": DENSE}[implementation]
+    if reason := backend.unsupported(problem, multiply):
+        raise error(ValueError, f"implementation={implementation!r} {reason}")
+    return backend

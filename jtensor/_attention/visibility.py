@@ -1,4 +1,4 @@
-"""Which keys each query of `attention` sees."""
+"""Which keys each query sees, as ``segments``, ``offset``, ``causal`` and ``window`` decide."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.casts import saturate
-from jtensor._arguments.shapes import is_symbolic
+from jtensor._arguments.shapes import is_symbolic, require_broadcasts_to
 from jtensor._arguments.types import Data, Shape, Size
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.mapping import over_rows
@@ -16,82 +16,111 @@ from jtensor._numerics.mapping import over_rows
 POSITION = np.dtype("int32")
 # Beyond any row's end, and small enough that an offset and a window add up within int32.
 FAR = 2**29
-# Up to this many queries, comparing each with every key costs less than sorting the keys.
+# Up to this many queries, comparing each with every key costs less than looking its id up.
 _FEW_QUERIES = 128
 
 
-class Sight(NamedTuple):
-    """Each query sees the keys from ``first`` to ``last`` that have its id."""
+class Visibility(NamedTuple):
+    """A query sees the keys that have its id and stand from ``first`` to ``last``."""
 
     ids: jax.Array
-    """0 for a query that sees nothing, whose ``first`` is `FAR` and whose ``last`` is -1."""
+    """``[..., length]``. A query whose range is empty has id 0, ``first`` `FAR` and ``last`` -1."""
     first: jax.Array
     last: jax.Array
+    key_ids: jax.Array
+    """``[..., key_length]``, with 0 for padding."""
 
-    def only(self, kept: jax.Array) -> "Sight":
-        return Sight(
-            masked(self.ids, kept), masked(self.first, kept, FAR), masked(self.last, kept, -1)
+    def of_queries(self, kept: jax.Array) -> "Visibility":
+        """Hide everything from the other queries."""
+        ids, first, last, key_ids = self
+        return Visibility(
+            masked(ids, kept), masked(first, kept, FAR), masked(last, kept, -1), key_ids
         )
 
-    def of(self, key_ids: jax.Array, positions: jax.Array) -> jax.Array:
-        """The mask ``[..., queries, keys]`` for keys at these positions."""
-        ids, first, last = (jnp.expand_dims(each, -1) for each in self)
-        key_ids, positions = (
-            jnp.expand_dims(jnp.broadcast_to(each, key_ids.shape), -2)
-            for each in (key_ids, positions)
-        )
+    def pairs(self, key_start: jax.Array | int = 0) -> jax.Array:
+        """The mask ``[..., length, key_length]``, if the first key stands at ``key_start``."""
+        ids, first, last = (jnp.expand_dims(each, -1) for each in self[:3])
+        key_ids = jnp.expand_dims(self.key_ids, -2)
+        positions = lax.broadcasted_iota(POSITION, key_ids.shape, key_ids.ndim - 1) + key_start
         return (ids == key_ids) & (first <= positions) & (positions <= last)
 
+    def narrowed_to_ids(self) -> "Visibility":
+        """The same pairs, with each range cut down to the keys that have the query's id."""
+        first, last = over_rows(_bounds_of_each_id, self.ids.ndim - 1)(self.ids, self.key_ids)
+        first, last = jnp.maximum(first, self.first), jnp.minimum(last, self.last)
+        return self._replace(first=first, last=last).of_queries(first <= last)
 
-def work_out_sight(
-    shape: Shape,
+
+def query_offset(rows: Shape, length: Size, keys: Size, offset: jax.Array | None) -> jax.Array:
+    """The position of each row's first query."""
+    if offset is None:
+        return jnp.full(rows, keys - length, POSITION)
+    require_broadcasts_to(offset.shape, rows, "offset")
+    return jnp.broadcast_to(_bounded(offset), rows)
+
+
+def visibility_of(
+    length: Size,
     keys: Size,
     ids: jax.Array | None,
     key_ids: jax.Array | None,
-    offset: jax.Array | None,
+    offset: jax.Array,
     causal: bool,
     window: jax.Array | None,
-) -> tuple[Sight, jax.Array]:
-    """The sight of queries of ``shape``, and the keys' ids in the same dtype as theirs."""
-    axis, key_shape = len(shape) - 1, (*shape[:-1], keys)
-    is_cache = offset is not None
-    offset = jnp.asarray(keys - shape[-1], POSITION) if offset is None else _bounded(offset)
-    offset = jnp.broadcast_to(jnp.expand_dims(offset, -1), shape)
-    position = lax.broadcasted_iota(POSITION, shape, axis) + offset
-    first, last = jnp.zeros(shape, POSITION), jnp.full(shape, keys - 1, POSITION)
+) -> Visibility:
+    """With an ``offset`` from `query_offset`. Without ``ids``, ``key_ids`` only mark padding."""
+    shape = (*offset.shape, length)
+    position = lax.broadcasted_iota(POSITION, shape, offset.ndim) + jnp.expand_dims(offset, -1)
     if ids is None or key_ids is None:
-        ids = jnp.ones(shape, POSITION)
-        key_ids = jnp.ones(key_shape, POSITION) if key_ids is None else key_ids > 0
-        key_ids = key_ids.astype(POSITION)
-    else:
-        ids, key_ids = _alike(ids, key_ids)
-        first, last = over_rows(_span_of_each_id, axis)(ids, key_ids)
+        is_real = jnp.ones((*offset.shape, keys), bool) if key_ids is None else key_ids > 0
+        ids, key_ids = jnp.ones(shape, POSITION), is_real.astype(POSITION)
+    ids, key_ids = _in_one_dtype(ids, key_ids)
+    first, last = jnp.zeros(shape, POSITION), jnp.full(shape, keys - 1, POSITION)
     if causal:
         last = jnp.minimum(last, position)
     if window is not None:
         reach = _bounded(window) - 1
         first, last = jnp.maximum(first, position - reach), jnp.minimum(last, position + reach)
-    sight = Sight(ids, first, last).only((first <= last) & (ids != 0))
-    if not is_cache:
-        return sight, key_ids
-    # The unwritten end of a cache is padding too, whatever it holds.
-    key_position = lax.broadcasted_iota(POSITION, key_shape, axis)
-    seen = (key_position >= sight.first.min(-1, keepdims=True)) & (
-        key_position <= sight.last.max(-1, keepdims=True)
-    )
-    return sight, masked(key_ids, seen)
+    return Visibility(ids, first, last, key_ids).of_queries((first <= last) & (ids != 0))
 
 
-def _span_of_each_id(ids: jax.Array, key_ids: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """In one row, the first and the last key with each query's id, in whatever order ids come."""
-    positions = lax.iota(POSITION, key_ids.shape[0])
-    if not is_symbolic(ids.shape[0]) and ids.shape[0] <= _FEW_QUERIES:
+def _bounds_of_each_id(ids: jax.Array, key_ids: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """In one row, two positions between which stand all the keys with each query's id.
+
+    They come from a hash table, so ids may be in any order. A collision only widens the range.
+    """
+    (keys,) = key_ids.shape
+    positions = lax.iota(POSITION, keys)
+    if _are_few(ids):
         same = ids[:, None] == key_ids[None]
         positions = jnp.broadcast_to(positions, same.shape)
         return masked(positions, same, FAR).min(-1), masked(positions, same, -1).max(-1)
-    in_order, positions = lax.sort((key_ids, positions), num_keys=2)
-    start, stop = _count_up_to(in_order, jnp.stack([ids - 1, ids]))
-    return masked(positions[start], start < stop, FAR), positions[stop - 1]
+    size = 2 * keys + 1
+
+    def bucket(ids: jax.Array) -> jax.Array:
+        return lax.rem(ids, jnp.asarray(size, ids.dtype)).astype(POSITION)
+
+    table = jnp.full((size, 2), FAR, POSITION)
+    both_ends = jnp.stack([positions, -positions], -1)
+    table = table.at[bucket(key_ids)].min(both_ends, mode="promise_in_bounds")
+    found = table.at[bucket(ids)].get(mode="promise_in_bounds")
+    return found[:, 0], -found[:, 1]
+
+
+def is_among_keys(ids: jax.Array, key_ids: jax.Array) -> jax.Array:
+    """Whether each query's id is that of some key in its row."""
+
+    def in_row(ids: jax.Array, key_ids: jax.Array) -> jax.Array:
+        if _are_few(ids) or _are_few(key_ids):
+            return (ids[:, None] == key_ids[None]).any(-1)
+        in_order = lax.sort(key_ids)
+        return in_order[_count_up_to(in_order, ids) - 1] == ids
+
+    return over_rows(in_row, ids.ndim - 1)(*_in_one_dtype(ids, key_ids))
+
+
+def _are_few(ids: jax.Array) -> bool:
+    return not is_symbolic(ids.size) and ids.size <= _FEW_QUERIES
 
 
 def _count_up_to(in_order: jax.Array, limits: jax.Array) -> jax.Array:
@@ -111,7 +140,7 @@ def _bounded(value: jax.Array) -> jax.Array:
     return jnp.clip(saturate(value, POSITION), -FAR, FAR)
 
 
-def _alike(*ids: jax.Array) -> list[jax.Array]:
+def _in_one_dtype(*ids: jax.Array) -> list[jax.Array]:
     """Ids are not negative, so the widest unsigned dtype holds those of any two dtypes."""
     dtype = f"uint{8 * max(4, *(each.dtype.itemsize for each in ids))}"
     return [each.astype(dtype) for each in ids]

@@ -11,7 +11,6 @@ from jtensor._arguments.arrays import as_array
 from jtensor._arguments.casts import saturate
 from jtensor._arguments.errors import error, show
 from jtensor._arguments.lists import as_integers
-from jtensor._arguments.options import as_flag
 from jtensor._arguments.shapes import as_size, index_dtype
 from jtensor._arguments.types import ArrayLike, Data, Integers, IntLike, Size
 from jtensor._batches.runs import next_elements, ranks
@@ -75,34 +74,6 @@ def positions(segments: Integers) -> jax.Array:
     return poisoned(_positions(ids), verdict)
 
 
-def attention_mask(segments: Integers, *, causal: bool = False) -> jax.Array:
-    r"""Say which keys each query may attend to: those of its own sequence.
-
-    .. math:: m_{\ldots, 0, q, k} = [s_q = s_k > 0] \wedge [\neg\, \mathit{causal} \vee k \le q]
-
-    Args:
-        segments: Ids :math:`s` of shape ``[..., length]``.
-        causal: Whether later keys are hidden too.
-
-    Returns:
-        Bools of shape ``[..., 1, length, length]``, with an axis for heads as in Flax and
-        ``jax.nn.dot_product_attention``.
-
-    Raises:
-        ValueError: An id is negative.
-
-    Example:
-        >>> jt.attention_mask(jnp.array([1, 1, 2, 0]), causal=True)[0].astype(int)
-        Array([[1, 0, 0, 0],
-               [1, 1, 0, 0],
-               [0, 0, 1, 0],
-               [0, 0, 0, 0]], dtype=int32)
-    """
-    ids, verdict = as_segments(segments)
-    mask = _attention_mask(ids, as_flag(causal, "causal"))
-    return poisoned(mask, None if verdict is None else jnp.expand_dims(verdict, (-3, -1)))
-
-
 def next_token_targets(
     data: ArrayLike | Mapping[Any, ArrayLike], segments: Integers
 ) -> tuple[Any, jax.Array]:
@@ -161,18 +132,6 @@ def _sequence_mask(lengths: jax.Array, length: Size) -> jax.Array:
 @kernel()
 def _positions(segments: jax.Array) -> jax.Array:
     return ranks(segments)
-
-
-def _attention_layout(segments: jax.Array, _causal: bool) -> list[Spec]:
-    *rows, queries = spec_of(segments)
-    return [(*rows, None, queries, None)]
-
-
-@kernel("causal", layout=_attention_layout)
-def _attention_mask(segments: jax.Array, causal: bool) -> jax.Array:
-    queries, keys = jnp.expand_dims(segments, (-3, -1)), jnp.expand_dims(segments, (-3, -2))
-    mask = (queries == keys) & (queries > 0)
-    return jnp.tril(mask) if causal else mask
 
 
 def _targets_layout(data: jax.Array, segments: jax.Array) -> tuple[list[Spec], list[Spec]]:

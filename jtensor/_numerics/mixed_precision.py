@@ -22,13 +22,11 @@ class Multiplier(NamedTuple):
     """What the user asked for. None gives full-width floats their full precision."""
 
     def __call__(self, axes: str, x: jax.Array, y: jax.Array) -> jax.Array:
-        # Never None, which would follow the default of wherever the backward pass is traced.
-        unasked = lax.Precision.DEFAULT if self.dtype.itemsize == 2 else lax.Precision.HIGHEST
         return jnp.einsum(
             axes,
             x.astype(self.dtype),
             y.astype(self.dtype),
-            precision=unasked if self.precision is None else self.precision,
+            precision=self._settled(),
             preferred_element_type=self.sum_dtype,
         )
 
@@ -37,7 +35,12 @@ class Multiplier(NamedTuple):
         return working_dtype(self.dtype)
 
     def widened(self) -> "Multiplier":
-        return self._replace(dtype=self.sum_dtype)
+        return Multiplier(self.sum_dtype, self._settled())
+
+    def _settled(self) -> lax.PrecisionLike:
+        """Never None, which would follow the default of wherever the backward pass is traced."""
+        unasked = lax.Precision.DEFAULT if self.dtype.itemsize == 2 else lax.Precision.HIGHEST
+        return unasked if self.precision is None else self.precision
 
     def for_cpu(self) -> "Multiplier":
         """A CPU has fast products of bfloat16, but not of float16.

@@ -1,0 +1,153 @@
+"""The arithmetic of attention on one tile: some of a row's queries against some of its keys.
+
+A tile is a `Problem` without leading axes. Within it the heads come first: scores have the axes
+``[heads, queries, keys]``, and what each query has one of, ``[heads, queries, 1]``.
+
+In a product, a weight of 0 would not stop a NaN. So what is not finite enters products as 0, and
+reaches the queries that see it through their scores instead.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from jtensor._arguments.casts import convert
+from jtensor._attention.problem import Cotangents, Pairwise, Problem, Softmax
+from jtensor._attention.visibility import POSITION
+from jtensor._numerics.closures import Closure
+from jtensor._numerics.elementwise import masked
+from jtensor._numerics.mapping import varying_like
+from jtensor._numerics.mixed_precision import Multiplier
+
+
+class Tile(NamedTuple):
+    problem: Problem
+    key_start: jax.Array
+    """The position of the first key."""
+    multiply: Multiplier
+
+    def positions(self) -> tuple[jax.Array, jax.Array]:
+        queries, keys = self.problem.query.shape[0], self.problem.key.shape[0]
+        return (
+            self.problem.offset + lax.iota(POSITION, queries),
+            self.key_start + lax.iota(POSITION, keys),
+        )
+
+    def _values_of(self, pairwise: Pairwise) -> jax.Array:
+        if not isinstance(pairwise, Closure):
+            return pairwise
+        row, heads = self.problem.row, lax.iota(POSITION, self.problem.query.shape[1])
+        by_key = jax.vmap(pairwise, (None, None, None, 0))
+        by_query = jax.vmap(by_key, (None, None, 0, None))
+        by_head = jax.vmap(by_query, (None, 0, None, None))
+        return by_head(row, varying_like(heads, row), *self.positions())
+
+    def visible(self) -> jax.Array:
+        visible, mask = self.problem.visibility.pairs(self.key_start)[None], self.problem.mask
+        return visible if mask is None else visible & self._values_of(mask)
+
+    def scores(self, products: jax.Array) -> jax.Array:
+        """From the products of queries and keys, with ``-inf`` for hidden pairs."""
+        problem, visible = self.problem, self.visible()
+        scores = products * problem.scale
+        if problem.soft_cap is not None:
+            scores = problem.soft_cap * jnp.tanh(scores * (1 / problem.soft_cap))
+        if problem.bias is not None:
+            bias = convert(self._values_of(problem.bias), scores.dtype)
+            scores, visible = scores + bias, visible & (bias != -jnp.inf)
+        return masked(scores, visible, -jnp.inf)
+
+    def after_dropout(self, weights: jax.Array) -> jax.Array:
+        dropout = self.problem.dropout
+        return weights if dropout is None else masked(weights, dropout.keeps(*self.positions()))
+
+    def by_pair(self, of_queries: jax.Array, of_keys: jax.Array) -> jax.Array:
+        """``[heads, queries, width]`` times ``[key_heads, keys, width]``."""
+        product = self.multiply("gqd,gkd->gqk", self._grouped(of_queries), of_keys)
+        return product.reshape(*of_queries.shape[:2], of_keys.shape[1])
+
+    def over_keys(self, weights: jax.Array, of_keys: jax.Array) -> jax.Array:
+        """A weighted sum for each query."""
+        product = self.multiply("gqk,gkd->gqd", self._grouped(weights), of_keys)
+        return product.reshape(*weights.shape[:2], of_keys.shape[2])
+
+    def over_queries(self, weights: jax.Array, of_queries: jax.Array) -> jax.Array:
+        """A weighted sum for each key."""
+        return self.multiply("gqk,gqd->gkd", self._grouped(weights), self._grouped(of_queries))
+
+    def _grouped(self, array: jax.Array) -> jax.Array:
+        """Heads that share their keys count as further queries of one head."""
+        (heads, queries, last), key_heads = array.shape, self.problem.key.shape[1]
+        return array.reshape(key_heads, heads // key_heads * queries, last)
+
+
+def swap_heads(array: jax.Array) -> jax.Array:
+    """Between ``[length, heads, width]`` and ``[heads, length, width]``."""
+    return array.swapaxes(-3, -2)
+
+
+def finite(array: jax.Array, ids: jax.Array) -> jax.Array:
+    """An operand with the heads first, and with zeros for padding and what is not finite."""
+    return swap_heads(masked(array, jnp.isfinite(array) & (ids != 0)[:, None, None]))
+
+
+def nan_unless_finite(array: jax.Array) -> jax.Array:
+    """0 for each finite element, and NaN for the others."""
+    return lax.stop_gradient(array - array)
+
+
+def start_softmax(sinks: jax.Array, width: int) -> Softmax:
+    """A running softmax that has seen only these scores, which are ``-inf`` for no sink."""
+    # A finite maximum keeps inf - inf out of a tile in which a query sees nothing.
+    row_max = jnp.maximum(sinks, jnp.finfo(sinks.dtype).min)
+    output = jnp.zeros_like(sinks, shape=(*sinks.shape[:-1], width))
+    return Softmax(output, row_max, jnp.exp(sinks - row_max))
+
+
+def update_softmax(state: Softmax, tile: Tile) -> Softmax:
+    """Take one more tile into a running softmax, whose output is not yet divided by its sum."""
+    query, key, value = tile.problem[:3]
+    from_value = nan_unless_finite(value)
+    if value.shape != key.shape:
+        from_value = from_value.sum(-1, keepdims=True)
+    query = query + nan_unless_finite(query)
+    key = key + nan_unless_finite(key) + from_value.astype(key.dtype)
+    scores = tile.scores(tile.by_pair(swap_heads(query), swap_heads(key)))
+    row_max = jnp.maximum(state.row_max, scores.max(-1, keepdims=True))
+    weights, rescale = jnp.exp(scores - row_max), jnp.exp(state.row_max - row_max)
+    value = finite(value, tile.problem.visibility.key_ids)
+    return Softmax(
+        state.output * rescale + tile.over_keys(tile.after_dropout(weights), value),
+        row_max,
+        state.row_sum * rescale + weights.sum(-1, keepdims=True),
+    )
+
+
+def tile_gradients(tile: Tile, cotangents: Cotangents, wanted: tuple[bool, ...]) -> list[jax.Array]:
+    """Recompute a tile, for the gradients of those of its problem's leaves that are wanted."""
+    problem = tile.problem
+    ids, key_ids = problem.visibility.ids, problem.visibility.key_ids
+    query, d_output = finite(problem.query, ids), finite(cotangents.d_output, ids)
+    key, value = finite(problem.key, key_ids), finite(problem.value, key_ids)
+    row_max, inverse_sum, delta = (each.T[..., None] for each in cotangents[1:])
+    leaves, tree = jax.tree.flatten(problem)
+    # Query, key and value are the first leaves. JAX differentiates the scores for the others.
+    parameters = {index: leaves[index] for index in range(3, len(leaves)) if wanted[index]}
+
+    def scores_of(products: jax.Array, parameters: dict[int, jax.Array]) -> jax.Array:
+        merged = [parameters.get(index, leaf) for index, leaf in enumerate(leaves)]
+        return tile._replace(problem=jax.tree.unflatten(tree, merged)).scores(products)
+
+    scores, pull_back = jax.vjp(scores_of, tile.by_pair(query, key), parameters)
+    weights = masked(jnp.exp(scores - row_max) * inverse_sum, scores != -jnp.inf)
+    d_weights = tile.after_dropout(tile.by_pair(d_output, value))
+    d_products, d_parameters = pull_back(weights * (d_weights - delta))
+    d_operands = [
+        swap_heads(tile.over_keys(d_products, key)),
+        swap_heads(tile.over_queries(d_products, query)),
+        swap_heads(tile.over_queries(tile.after_dropout(weights), d_output)),
+    ]
+    gradients = dict(enumerate(d_operands)) | d_parameters
+    return [gradients[index] for index, flag in enumerate(wanted) if flag]
