@@ -1,4 +1,4 @@
-"""PyTorch and TensorFlow objects, recognised without importing either framework."""
+"""Objects of PyTorch, TensorFlow and Flax, recognised without importing those."""
 
 import sys
 from typing import Any
@@ -20,6 +20,17 @@ def is_torch(value: object) -> bool:
 
 def is_tensorflow(value: object) -> bool:
     return _is_instance(value, "tensorflow", "Tensor", "Variable")
+
+
+def is_flax_variable(value: object) -> bool:
+    return _is_instance(value, "flax.nnx", "Variable")
+
+
+def is_batching_loader(value: Any) -> bool:
+    """True for a PyTorch DataLoader that stacks its examples."""
+    module = "torch.utils.data"
+    is_loader = _is_instance(value, module, "DataLoader")
+    return is_loader and value.collate_fn is sys.modules[module].default_collate
 
 
 def has_known_shape(value: Any) -> bool:

@@ -24,7 +24,7 @@ from jtensor._arguments.dtypes import (
     default_dtype,
 )
 from jtensor._arguments.errors import ArgumentTypeError, error, show, wrong_type
-from jtensor._arguments.foreign import foreign_values, is_tensorflow, is_torch
+from jtensor._arguments.foreign import foreign_values, is_flax_variable, is_tensorflow, is_torch
 
 ARRAY_TYPES = "a JAX, NumPy, PyTorch or TensorFlow array"
 
@@ -39,6 +39,8 @@ def host_array(value: Any, name: str, expected: str = ARRAY_TYPES) -> np.ndarray
         array = _jax_values(value, name)
     elif is_torch(value) or is_tensorflow(value):
         array = foreign_values(value, name)
+    elif is_flax_variable(value):
+        raise wrong_type(name, expected, value, "; add [...] to read its array, as in param[...]")
     else:
         convertible = isinstance(value, list | tuple | range | int | float | complex)
         raise wrong_type(name, expected, value, "; make one with from_data" * convertible)

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import jax
@@ -19,6 +19,7 @@ from jtensor._arguments.shapes import MAX_RANK
 
 _INT32 = np.dtype("int32")
 LIST_TYPES = (list, tuple, range)
+_TEXT_TYPES = (str, bytes, bytearray)
 # Lists that share their rows can describe more elements than any memory holds.
 _MAX_ELEMENTS = 2**28
 
@@ -26,7 +27,9 @@ _MAX_ELEMENTS = 2**28
 def as_data(value: Any, name: str, depth: int = 0) -> Any:
     """Read an array, a number or nested lists. Host values keep their width and are not copied."""
     if not isinstance(value, LIST_TYPES):
-        return as_source(value, name, f"a list, {NUMBER_OR_ARRAY}")
+        if not is_list_like(value):
+            return as_source(value, name, f"a list, {NUMBER_OR_ARRAY}")
+        value = list(iterate(value))
     shape = _leading_shape(value, name, depth)
     items: Sequence[Any] = value
     for axis, size in enumerate(shape[1:], 1):
@@ -51,12 +54,37 @@ def as_integers(value: Any, name: str) -> Any:
     data = as_data(value, name)
     if KIND.get(data.dtype) == INTEGER:
         return data
-    if isinstance(value, LIST_TYPES) and data.size == 0:
+    if data.size == 0 and is_list_like(value):
         return np.zeros(data.shape, np.int32)
     dtype = host_dtype(data) if data.dtype == object else data.dtype
     if KIND[dtype] != INTEGER:
         raise error(ArgumentTypeError, f"{name} must be integers, got {dtype}")
     return data
+
+
+def is_list_like(value: Any) -> bool:
+    """True for lists, and for their like such as a dataset or its column. Arrays are not."""
+    if hasattr(value, "dtype") or hasattr(value, "keys") or isinstance(value, _TEXT_TYPES):
+        return False
+    return hasattr(type(value), "__len__") and hasattr(type(value), "__getitem__")
+
+
+def iterate(items: Any) -> Iterator[Any]:
+    """As ``iter``, but what has a length and no ``__iter__`` is read by index.
+
+    Python would read such an object up to its first IndexError, which a PyTorch dataset may raise
+    too early or never.
+    """
+    if isinstance(items, Iterable) or not isinstance(items, Sized):
+        return iter(items)
+
+    def item(index: int) -> Any:
+        try:
+            return items[index]  # type: ignore[index]
+        except StopIteration as stop:
+            raise RuntimeError(f"item {index} raised StopIteration") from stop
+
+    return map(item, range(len(items)))
 
 
 def _leading_shape(value: Any, name: str, depth: int) -> list[int]:

@@ -1,7 +1,6 @@
 """Making batches on the host: read, plan, write and transfer. Nothing here compiles."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -12,21 +11,23 @@ from jtensor._arguments.shapes import MAX_RANK, as_size, require_allocatable
 from jtensor._arguments.types import ArrayLike, DeviceLike, IntLike, IntsLike
 from jtensor._batches.batch import Batch
 from jtensor._batches.buckets import as_bucket_sizes
+from jtensor._batches.columns import Field
 from jtensor._batches.packing import plan_rows
-from jtensor._batches.planning import packed_plan, padded_plan
-from jtensor._batches.reading import Columns, Example, Keys, as_keys, read_sequences
-from jtensor._batches.segments import ID
-from jtensor._batches.streaming import Entry, LookAhead, Stream
+from jtensor._batches.planning import Plan, packed_plan, padded_plan
+from jtensor._batches.reading import Columns, Example, Keys, Options, Table, as_keys, read_table
+from jtensor._batches.segments import ID, NO_KEY
+from jtensor._batches.streaming import Reader, Source, Stream
 from jtensor._batches.writing import DTypes, PadValues, transfer, write
 from jtensor._ops.padding import SIDES
 
+PaddedLength: TypeAlias = IntsLike | tuple[IntsLike | None, ...] | None
 Keep: TypeAlias = Literal["start", "end"]
 
 
 def pad_stack(
     sequences: Sequence[Example] | Columns | ArrayLike,
     *,
-    length: IntsLike | tuple[IntsLike | None, ...] | None = None,
+    length: PaddedLength | Mapping[Any, PaddedLength] = None,
     rows: IntLike | None = None,
     count: IntLike | None = None,
     keys: Keys | None = None,
@@ -46,13 +47,17 @@ def pad_stack(
     Args:
         sequences: A list of arrays, of lists or of dicts; or a dict of columns, such as a
             tokenizer's batched output. Sequences may be empty, and may have feature axes after the
-            ragged ones. A dict's fields have one length, or are scalars such as a label.
+            ragged ones. A dict's fields have one length, or are scalars such as a label. Positions
+            where an ``attention_mask`` is 0 are cut out.
         length: A size; a list of bucket sizes, of which the smallest that fits is used; or None
-            for the longest. With several ragged axes, a tuple gives one of these for each.
+            for the longest. With several ragged axes, a tuple gives one of these for each. A dict
+            gives one for each field that is a sequence, and fields may then differ in length.
         rows: The number of rows, which adds empty ones to a short batch.
         count: The size of scalar fields, by default the number of rows.
         keys: The fields to take, by default all.
-        value: The scalar to pad with, or a dict of them in which a missing key means 0.
+        value: The scalar to pad with, or a dict of them in which a missing key means 0. Without an
+            entry of its own in a dict, an integer ``label`` or ``labels`` is padded with -100, and
+            any other integer scalar field must have no spare places.
         side: ``"right"`` pads after the data, ``"left"`` before it.
         truncate: Whether a sequence that is too long is cut down.
         keep: Whether truncating keeps its ``"start"`` or its ``"end"``.
@@ -78,19 +83,24 @@ def pad_stack(
     ragged_axes = as_size(ragged_axes, "ragged_axes", 1)
     if ragged_axes >= MAX_RANK:
         raise error(ValueError, f"ragged_axes must be below {MAX_RANK}, got {ragged_axes}")
-    read = read_sequences(sequences, keys, ragged_axes)
-    sizes = _padded_sizes(length, read.extents.max(axis=0, initial=0).tolist())
-    read.fit(sizes, _part_to_keep(truncate, keep))
-    rows = len(read) if rows is None else as_size(rows, "rows")
-    if rows < len(read):
-        raise _too_few("rows", rows, len(read), rows)
-    plan = padded_plan(read.extents, (rows, *sizes), as_choice(side, SIDES, "side"))
-    return transfer(write(read, plan, _as_count(count, len(read), rows), value, dtype), device)
+    lengths, where = _by_segments_key(length), as_choice(side, SIDES, "side")
+    table = read_table(sequences, Options(as_keys(keys), length, value, dtype, ragged_axes))
+    limits = {
+        key: _padded_sizes(each, table.extents[key].max(axis=0, initial=0).tolist())
+        for key, each in lengths.items()
+    }
+    table.fit(limits, _part_to_keep(truncate, keep))
+    size = len(table.places)
+    rows = size if rows is None else as_size(rows, "rows")
+    if rows < size:
+        raise _too_few("rows", rows, size, rows)
+    plans = {key: padded_plan(table.extents[key], (rows, *limits[key]), where) for key in limits}
+    return transfer(write(table, table.join(), plans, _as_count(count, size, rows), value), device)
 
 
 def pack(
     sequences: Sequence[Example] | Columns | ArrayLike,
-    length: IntLike,
+    length: IntLike | Mapping[Any, IntLike],
     *,
     rows: IntLike | None = None,
     count: IntLike | None = None,
@@ -111,11 +121,12 @@ def pack(
     Args:
         sequences: A list of arrays, of lists or of dicts, or a dict of columns, as for
             :func:`pad_stack`.
-        length: The size of a row.
+        length: The size of a row, or a dict with a size for each field that is a sequence. Then
+            ``segments`` is such a dict too, and an example has one row and one id in all fields.
         rows: The number of rows, which adds empty ones.
         count: The size of scalar fields, by default the number of sequences.
         keys: The fields to take, by default all.
-        value: The scalar to pad with, or a dict of them in which a missing key means 0.
+        value: The scalar to pad with, or a dict of them, as for :func:`pad_stack`.
         truncate: Whether a sequence that is too long is cut down.
         keep: Whether truncating keeps its ``"start"`` or its ``"end"``.
         dtype: The data's dtype, or a dict of them; by default the sequences' common one.
@@ -134,25 +145,28 @@ def pack(
         >>> batch = jt.pack([[5, 6, 7], [8, 9], [4]], 4)
         >>> batch.data.tolist(), batch.segments.tolist()
         ([[5, 6, 7, 4], [8, 9, 0, 0]], [[1, 1, 1, 3], [2, 2, 0, 0]])
+        >>> pairs = {"source": [[5, 6, 7], [8]], "target": [[1], [2, 3]]}
+        >>> segments = jt.pack(pairs, {"source": 4, "target": 3}).segments
+        >>> segments["source"].tolist(), segments["target"].tolist()
+        ([[1, 1, 1, 2]], [[1, 2, 2]])
     """
-    length, read = as_size(length, "length"), read_sequences(sequences, keys, 1)
-    read.fit((length,), _part_to_keep(truncate, keep))
-    lengths = read.extents[:, 0]
-    homes, needed = plan_rows(lengths, length)
+    limits = {key: as_size(each, "length") for key, each in _by_segments_key(length).items()}
+    table = read_table(sequences, Options(as_keys(keys), length, value, dtype))
+    table.fit({key: (size,) for key, size in limits.items()}, _part_to_keep(truncate, keep))
+    lengths = np.concatenate([table.extents[key] for key in limits], axis=1)
+    chosen, needed = plan_rows(lengths, tuple(limits.values()))
     rows = needed if rows is None else as_size(rows, "rows")
     if rows < needed:
-        homeless = int(((homes >= rows) & (lengths > 0)).argmax())
-        raise _too_few("rows", rows, needed, homeless, "; pack_batches starts another batch")
-    plan, count = (
-        packed_plan(lengths, homes, (rows, length)),
-        _as_count(count, len(read), len(read)),
-    )
-    return transfer(write(read, plan, count, value, dtype), device)
+        left_out = int(((chosen >= rows) & lengths.any(axis=1)).argmax())
+        raise _too_few("rows", rows, needed, left_out, "; pack_batches starts another batch")
+    plans = _packed_plans(table, chosen, rows, limits)
+    count = _as_count(count, len(lengths), len(lengths))
+    return transfer(write(table, table.join(), plans, count, value), device)
 
 
 def pack_batches(
     sequences: Iterable[Example] | Columns | ArrayLike,
-    length: IntLike,
+    length: IntLike | Mapping[Any, IntLike],
     *,
     rows: IntLike,
     count: IntLike | None = None,
@@ -175,16 +189,22 @@ def pack_batches(
     of order, and the same input gives the same batches. The last batch may have empty rows. Ids
     start from 1 in each batch. An empty sequence gets one only if it has scalar fields.
 
+    An exception loses no other sequence. A bad sequence, or an error from the source, raises once,
+    and the next call goes on. If the source ends straight after raising, as a generator does, the
+    batches that were read come out first, and then every call raises that error.
+
     Args:
         sequences: An iterable of arrays, of lists or of dicts, or a dict of columns.
-        length: The size of a row.
+        length: The size of a row, or a dict with a size for each field that is a sequence. Then
+            ``segments`` is such a dict too, and an example has one row and one id in all fields.
         rows: The number of rows in each batch.
         count: The most sequences in a batch, and the size of scalar fields, which need it.
         split: Whether a sequence that is too long is cut into pieces of ``length``. Each piece is
-            a sequence, with a copy of the scalar fields.
-        skip: How many batches to pass over without building them, to resume a run.
+            a sequence, with a copy of the scalar fields. It is refused for several lengths.
+        skip: How many batches to pass over without building them, to resume a run. An exception
+            does not count as a batch, and is raised again.
         keys: The fields to take, by default all.
-        value: The scalar to pad with, or a dict of them in which a missing key means 0.
+        value: The scalar to pad with, or a dict of them, as for :func:`pad_stack`.
         truncate: Whether a sequence that is too long is cut down instead.
         keep: Whether truncating keeps its ``"start"`` or its ``"end"``.
         dtype: The data's dtype, or a dict of them. By default it is the first sequence's, and
@@ -197,7 +217,7 @@ def pack_batches(
 
     Raises:
         ValueError: A sequence is too long, or disagrees with the first. The message gives its
-            place in the stream.
+            place in the stream. Or the stream has fewer than ``skip`` batches.
         TypeError: A sequence is traced, or is not numeric.
 
     Example:
@@ -206,31 +226,63 @@ def pack_batches(
         [[1 2 3 8]] [[1 1 1 2]]
         [[4 5 6 7]] [[1 1 1 1]]
     """
-    shape = as_size(rows, "rows", 1), as_size(length, "length", 1)
-    require_allocatable(shape, ID)
-    most, skip = None if count is None else as_size(count, "count", 1), as_size(skip, "skip")
+    limits = {key: as_size(each, "length", 1) for key, each in _by_segments_key(length).items()}
+    row_count, to_skip = as_size(rows, "rows", 1), as_size(skip, "skip")
+    require_allocatable((row_count, max(limits.values())), ID)
+    most = None if count is None else as_size(count, "count", 1)
     kept, split = _part_to_keep(truncate, keep), as_flag(split, "split")
     if split and kept:
         raise error(ValueError, "at most one of split and truncate must be True, got both")
-    stream = Stream(sequences, as_keys(keys), shape[1], kept, split, most is not None)
-    waiting = LookAhead(stream, shape[1])
+    if split and len(limits) > 1:
+        message = "split must be False where length has several fields, whose pieces would not pair"
+        raise error(ValueError, f"{message} up, got True; raise length, or pass truncate=True")
+    options = Options(as_keys(keys), length, value, dtype)
+    reader = Reader(options, limits, kept, split)
+    stream, skipped = Stream(Source(sequences, options.keys), reader, row_count, most), 0
 
-    def build(chosen: list[list[Entry]]) -> Batch:
-        placed = list(itertools.chain.from_iterable(chosen))
-        order = np.argsort([entry.ticket for entry in placed])
-        read = stream.read([placed[index] for index in order.tolist()])
-        homes = np.arange(len(chosen)).repeat(list(map(len, chosen)))[order]
-        plan = packed_plan(read.extents[1:, 0], homes, shape)._replace(guides=1)
-        return transfer(write(read, plan, most or 0, value, dtype), device)
+    def next_batch() -> Batch | None:
+        nonlocal skipped
+        while (chosen := stream.peek()) and skipped < to_skip:
+            stream.advance()
+            skipped += 1
+        if skipped < to_skip:
+            message = f"skip must be at most the stream's {skipped} batches, got {to_skip}"
+            raise error(ValueError, f"{message}; to resume, make the same stream again")
+        if not chosen:
+            return None
+        table, joined, rows_of_examples = chosen
+        _require_count(reader.fields, most)
+        plans = _packed_plans(table, rows_of_examples, row_count, limits)
+        batch = transfer(write(table, joined, plans, most or 0, value), device)
+        stream.advance()
+        return batch
 
-    def batches() -> Iterator[Batch]:
-        for number in itertools.count():
-            if not (chosen := waiting.next_batch(shape[0], most)):
-                return
-            if number >= skip:
-                yield build(chosen)
+    # Unlike a generator, this iterator survives an exception.
+    return iter(next_batch, None)
 
-    return batches()
+
+def _by_segments_key(length: Any) -> Mapping[Hashable, Any]:
+    if not isinstance(length, Mapping):
+        return {NO_KEY: length}
+    if not length:
+        raise error(ValueError, "length must have a size for at least one field, got an empty dict")
+    return length
+
+
+def _packed_plans(
+    table: Table, chosen: np.ndarray, rows: int, limits: dict[Hashable, int]
+) -> dict[Hashable, Plan]:
+    return {k: packed_plan(table.extents[k][:, 0], chosen, (rows, n)) for k, n in limits.items()}
+
+
+def _require_count(fields: list[Field], count: int | None) -> None:
+    if count is None and (scalars := [field.key for field in fields if not field.ragged_axes]):
+        raise error(
+            ValueError,
+            f"count must be given for the scalar field {show(scalars[0])}, got None; pass the most "
+            "sequences that a batch may hold, or leave the field out with "
+            f"keys={[field.key for field in fields if field.ragged_axes]}",
+        )
 
 
 def _part_to_keep(truncate: bool, keep: Keep) -> str | None:
@@ -245,9 +297,9 @@ def _as_count(count: IntLike | None, sequences: int, default: int) -> int:
     return size
 
 
-def _too_few(name: str, given: int, needed: int, homeless: int, hint: str = "") -> Exception:
+def _too_few(name: str, given: int, needed: int, left_out: int, hint: str = "") -> Exception:
     message = f"{name} must be at least {needed} for these sequences, got {given}"
-    return error(ValueError, f"{message}, which leaves no room for sequence {homeless}{hint}")
+    return error(ValueError, f"{message}, which leaves no room for sequence {left_out}{hint}")
 
 
 def _padded_sizes(length: Any, longest: list[int]) -> tuple[int, ...]:

@@ -1,5 +1,8 @@
 """The sequences of a batch as a whole: their ids and their lengths."""
 
+from collections.abc import Mapping
+from typing import Any, overload
+
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -9,14 +12,26 @@ from jtensor._arguments.lists import as_data
 from jtensor._arguments.shapes import as_size, is_symbolic, require_allocatable
 from jtensor._arguments.types import Integers, IntLike, Size
 from jtensor._batches.runs import ordinals
-from jtensor._batches.segments import ID, as_batch_ids, as_segments, owners_of
+from jtensor._batches.segments import (
+    ID,
+    NO_KEY,
+    Key,
+    Segments,
+    as_batch_ids,
+    as_segments,
+    sequence_indices,
+)
 from jtensor._checking.poison import poisoned_write
 from jtensor._kernels import kernel
 from jtensor._numerics.addressing import write_across
 from jtensor._numerics.elementwise import masked
 
 
-def renumber(segments: Integers) -> jax.Array:
+@overload
+def renumber(segments: Mapping[Key, Integers]) -> dict[Key, jax.Array]: ...
+@overload
+def renumber(segments: Integers) -> jax.Array: ...
+def renumber(segments: Segments) -> Any:
     r"""Turn ids that restart in each row into ids of the batch, as :func:`pool` needs them.
 
     .. math:: s'_{r, t} = k + 1 \quad \text{if } (r, s_{r, t}) \text{ is sequence } k
@@ -27,7 +42,7 @@ def renumber(segments: Integers) -> jax.Array:
 
     Args:
         segments: Ids :math:`s` of shape ``[..., length]``, such as Grain's, or a mask of 0 and 1
-            or of bools.
+            or of bools. The fields of a dict are numbered together, so that pairs keep one id.
 
     Returns:
         int32 ids of the same shape, with 0 on padding.
@@ -40,18 +55,30 @@ def renumber(segments: Integers) -> jax.Array:
         Array([[1, 1, 2, 0],
                [3, 3, 3, 3]], dtype=int32)
     """
+    fields = segments if isinstance(segments, Mapping) else {NO_KEY: segments}
+    read = [as_segments(_bools_as_ids(each)) for each in fields.values()]
+    numbered = _renumber([ids for ids, _ in read]) if read else []
+    verdicts = [verdict for _, verdict in read]
+    results = {k: poisoned_write(ids, *verdicts) for k, ids in zip(fields, numbered, strict=True)}
+    return results.get(NO_KEY, results)
+
+
+def _bools_as_ids(segments: Integers) -> Integers:
     given = as_data(segments, "segments")
-    ids, verdict = as_segments(given.astype("uint8") if given.dtype == bool else segments)
-    return poisoned_write(_renumber(ids), verdict)
+    return given.astype("uint8") if given.dtype == bool else segments
 
 
-def sequence_lengths(segments: Integers, count: IntLike) -> jax.Array:
+@overload
+def sequence_lengths(segments: Mapping[Key, Integers], count: IntLike) -> dict[Key, jax.Array]: ...
+@overload
+def sequence_lengths(segments: Integers, count: IntLike) -> jax.Array: ...
+def sequence_lengths(segments: Segments, count: IntLike) -> Any:
     r"""Count the elements of each sequence.
 
     .. math:: n_k = \left| \{ (r, t) : \mathit{segments}_{r, t} = k + 1 \} \right|
 
     Args:
-        segments: The batch's ids.
+        segments: The batch's ids, or a dict of them.
         count: The number of sequences.
 
     Returns:
@@ -65,6 +92,8 @@ def sequence_lengths(segments: Integers, count: IntLike) -> jax.Array:
         >>> jt.sequence_lengths(jnp.array([[1, 1, 3, 0]]), 4)
         Array([2, 0, 1, 0], dtype=int32)
     """
+    if isinstance(segments, Mapping):
+        return {key: sequence_lengths(ids, count) for key, ids in segments.items()}
     count = as_size(count, "count")
     ids, verdict = as_batch_ids(segments, count)
     return poisoned_write(_sequence_lengths(ids, count), verdict)
@@ -76,7 +105,18 @@ def _require_countable(ids: jax.Array) -> None:
 
 
 @kernel()
-def _renumber(ids: jax.Array) -> jax.Array:
+def _renumber(fields: list[jax.Array]) -> list[jax.Array]:
+    if len(fields) == 1:
+        return [_number_across_rows(fields[0])]
+    if len({ids.shape[:-1] for ids in fields}) > 1:
+        shapes = [ids.shape for ids in fields]
+        raise error(ValueError, f"segments must have the same rows in each field, got {shapes}")
+    dtype = f"u{max(ids.dtype.itemsize for ids in fields)}"
+    numbered = _number_across_rows(jnp.concatenate([ids.astype(dtype) for ids in fields], -1))
+    return list(lax.split(numbered, [ids.shape[-1] for ids in fields], numbered.ndim - 1))
+
+
+def _number_across_rows(ids: jax.Array) -> jax.Array:
     _require_countable(ids)
     own = ordinals(ids)
     counts = jnp.max(own, -1, initial=0)
@@ -88,5 +128,5 @@ def _renumber(ids: jax.Array) -> jax.Array:
 def _sequence_lengths(ids: jax.Array, count: Size) -> jax.Array:
     _require_countable(ids)
     require_allocatable((count,), ID)
-    ids, ones = owners_of(ids, count) + 1, jnp.ones(ids.shape, ID)
+    ids, ones = sequence_indices(ids, count) + 1, jnp.ones(ids.shape, ID)
     return write_across(jnp.zeros(count + 1, ID), ids, ones, 0, lax.scatter_add)[1:]

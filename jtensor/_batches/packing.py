@@ -1,107 +1,133 @@
-"""Deciding which sequences share a row.
+"""Bin packing: deciding which examples share a row.
 
-Planning works on the histogram of lengths: a row that has been found is repeated for as long as
-its lengths last, so a million sequences take hardly more planning than a thousand.
+`fill_row` is the packer. A stream lines its examples up by age, and `plan_rows` by size.
 """
 
-import bisect
-import functools
-from collections import Counter
-from collections.abc import Callable
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
+from itertools import chain
+from operator import lt, sub
 
 import numpy as np
 
-Stock = dict[int, int]
-"""How many sequences of each length are left."""
-Row = Counter[int]
-Patterns = list[tuple[Row, int]]
-"""Each kind of row, and how often it is repeated."""
+Lengths = tuple[int, ...]
+"""An example's length, or the room in a row, for each array of ids."""
+Waiting = Mapping[Lengths, Sized]
+"""The examples that have no row yet, by their lengths."""
 
-# The search for exact fills tries at most this many sequences a row, and shifts about this many
-# bits in all.
-_MAX_TRIES = 512
-_SEARCH_BITS = 2**33
+# Each choice looks at all waiting lengths, so `plan_rows` takes about this many at a time.
+_MAX_DISTINCT = 2048
 
 
-def plan_rows(lengths: np.ndarray, capacity: int) -> tuple[np.ndarray, int]:
-    """Each sequence's row, and the number of rows. An empty sequence is in row 0."""
-    sizes, counts = np.unique(lengths[lengths > 0], return_counts=True)
-    stock = dict(zip(sizes.tolist(), counts.tolist(), strict=True))
-    if not stock:
-        return np.zeros_like(lengths), 0
-    plan = _plan(stock, capacity, _largest_first)
-    tries = min(_MAX_TRIES, _SEARCH_BITS // (len(stock) * max(capacity, 2048)))
-    if tries > 1 and (_row_count(plan) - 1) * capacity >= lengths.sum():
-        searched = _plan(stock, capacity, functools.partial(_fullest, tries=tries))
-        plan = min(plan, searched, key=_row_count)
-    return _assign_rows(lengths, plan), _row_count(plan)
+def fill_row(
+    waiting: Waiting, line: Collection[Lengths], capacity: Lengths, mean: Sequence[float]
+) -> Iterator[Lengths]:
+    """Take examples from the front of the line, and then those that fill the rest of the row best.
+
+    The caller removes each example from ``waiting`` and ``line`` before it asks for the next.
+    ``mean`` is the mean of the waiting lengths.
+    """
+    # The best fits start where about two examples are missing. Several fields drift apart as a
+    # random walk does, and need longer to come level again.
+    drift = math.sqrt(min(c / m for c, m in zip(capacity, mean, strict=True)))
+    reserve = [int(each * (1 if len(capacity) == 1 else drift)) for each in mean]
+    room = capacity
+    while line:
+        lengths = next(iter(line))
+        left = tuple(map(sub, room, lengths))
+        if any(map(lt, left, reserve)) and room != capacity and any(lengths):
+            if len(capacity) > 1:
+                yield from _nearest_fits(waiting, room, capacity, mean)
+                return
+            if (best := _best_fit(waiting, room[0])) is None:
+                return
+            lengths, left = (best,), (room[0] - best,)
+        yield lengths
+        room = left
 
 
-def _row_count(plan: Patterns) -> int:
-    return sum(repeats for _, repeats in plan)
+def _best_fit(waiting: Waiting, room: int) -> int | None:
+    """The length that fills ``room``, or one of two that do, or else the longest that fits."""
+    if (room,) in waiting:
+        return room
+    if not room:
+        return None
+    for (length,) in waiting:
+        if (room - length,) in waiting and (2 * length != room or len(waiting[length,]) > 1):
+            return length
+    return max((length for (length,) in waiting if length <= room), default=None)
 
 
-def _plan(
-    stock: Stock, capacity: int, find_row: Callable[[list[int], Stock, int], Row]
-) -> Patterns:
-    stock, sizes, plan = dict(stock), sorted(stock), []
-    while sizes:
-        row = find_row(sizes, stock, capacity)
-        repeats = min(stock[size] // count for size, count in row.items())
-        plan.append((row, repeats))
-        for size, count in row.items():
-            stock[size] -= count * repeats
-            if not stock[size]:
-                del sizes[bisect.bisect_left(sizes, size)]
-    return plan
+def _nearest_fits(
+    waiting: Waiting, room: Lengths, capacity: Lengths, mean: Sequence[float]
+) -> Iterator[Lengths]:
+    """Keep taking the example that leaves the least room, by a norm that favours tight fields."""
+    demand = np.divide(mean, capacity)
+    weights = (demand / demand.max()) ** 8 / np.square(capacity, dtype=float)
+    table = np.fromiter(chain.from_iterable(waiting), np.int64).reshape(-1, len(room))
+    left = np.array(room)[:, None] - np.ascontiguousarray(table.T)
+    while (left := left.compress(left.min(axis=0) >= 0, axis=1)).size:
+        best = (weights @ np.square(left, dtype=float)).argmin()
+        after = tuple(left[:, best].tolist())
+        yield (lengths := tuple(map(sub, room, after)))
+        if lengths not in waiting:
+            left[0, best] = -1
+        left -= np.array(lengths)[:, None]
+        room = after
 
 
-def _largest_first(sizes: list[int], stock: Stock, room: int, row: Row | None = None) -> Row:
-    """First-fit decreasing: keep adding the longest sequence that still fits."""
-    row = Counter() if row is None else row
-    end = len(sizes)
-    while end := bisect.bisect_right(sizes, room, hi=end):
-        end -= 1
-        size = sizes[end]
-        if count := min(stock[size] - row[size], room // size):
-            row[size] += count
-            room -= count * size
-    return row
+def plan_rows(lengths: np.ndarray, capacity: Lengths) -> tuple[np.ndarray, int]:
+    """From lengths ``[examples, fields]``, each example's row and the number of rows.
+
+    Long examples go first. A row that has been found is repeated for as long as its lengths last,
+    so a million examples take hardly more planning than a thousand. An empty one is in row 0.
+    """
+    by_lengths = _group_by_lengths(lengths)
+    by_lengths.pop((0,) * len(capacity), None)
+    line = sorted(by_lengths, key=lambda each: -max(map(_share, each, capacity)))
+    rows, count = np.zeros(len(lengths), np.int64), 0
+    parts = math.ceil(len(line) / _MAX_DISTINCT)
+    for part in range(parts):
+        waiting = OrderedDict((each, by_lengths[each]) for each in line[part::parts])
+        mean = np.average(list(waiting), 0, list(map(len, waiting.values()))) + 1
+        while waiting:
+            count += _place_equal_rows(waiting, capacity, mean.tolist(), rows, count)
+    return rows, count
 
 
-def _fullest(sizes: list[int], stock: Stock, capacity: int, tries: int) -> Row:
-    """The longest sequence, with the companions that leave the least room: a subset sum."""
-    row = Counter([sizes[-1]])
-    room = capacity - sizes[-1]
-    within_room = (2 << room) - 1
-    reachable = 1  # Bit n says that some of the tried lengths add up to n.
-    tried: list[tuple[int, int]] = []
-    for index in reversed(range(bisect.bisect_right(sizes, room))):
-        size = sizes[index]
-        for _ in range(min(stock[size] - row[size], room // size, tries - len(tried))):
-            tried.append((size, reachable))
-            reachable |= (reachable << size) & within_room
-        if reachable >> room or len(tried) == tries:
-            break
-    remaining = total = reachable.bit_length() - 1
-    for size, reachable_without in reversed(tried):
-        if not reachable_without >> remaining & 1:
-            row[size] += 1
-            remaining -= size
-    return _largest_first(sizes, stock, room - total, row)
+def _share(length: int, capacity: int) -> float:
+    return length / max(capacity, 1)
 
 
-def _assign_rows(lengths: np.ndarray, plan: Patterns) -> np.ndarray:
-    """Hand the planned places of each length to the sequences of that length, in order."""
-    places: dict[int, list[np.ndarray]] = {}
-    first = 0
-    for row, repeats in plan:
-        for size, count in row.items():
-            places.setdefault(size, []).append(np.arange(first, first + repeats).repeat(count))
-        first += repeats
-    in_length_order = np.concatenate([part for size in sorted(places) for part in places[size]])
+def _group_by_lengths(lengths: np.ndarray) -> dict[Lengths, np.ndarray]:
     # NumPy sorts integers of up to 16 bits in linear time.
-    by_length = lengths.astype(np.min_scalar_type(lengths.max())).argsort(kind="stable")
-    rows = np.zeros_like(lengths)
-    rows[by_length[len(lengths) - len(in_length_order) :]] = in_length_order
-    return rows
+    order = np.lexsort(lengths.T.astype(np.min_scalar_type(lengths.max(initial=0))))
+    starts = np.flatnonzero(np.diff(lengths[order], axis=0, prepend=-1).any(axis=1))
+    groups = map(order.__getitem__, map(slice, starts.tolist(), [*starts[1:].tolist(), None]))
+    return dict(zip(map(tuple, lengths[order[starts]].tolist()), groups, strict=False))
+
+
+def _place_equal_rows(
+    waiting: dict[Lengths, np.ndarray],
+    capacity: Lengths,
+    mean: list[float],
+    rows: np.ndarray,
+    first: int,
+) -> int:
+    """Find a row and repeat it, noting each example's in ``rows``. Returns how many there are."""
+
+    def take(lengths: Lengths, count: int) -> np.ndarray:
+        taken, waiting[lengths] = waiting[lengths][:count], waiting[lengths][count:]
+        if not waiting[lengths].size:
+            del waiting[lengths]
+        return taken
+
+    row: Counter[Lengths] = Counter()
+    for lengths in fill_row(waiting, waiting.keys(), capacity, mean):
+        rows[take(lengths, 1)] = first
+        row[lengths] += 1
+    repeats = min(len(waiting.get(lengths, ())) // count for lengths, count in row.items())
+    for lengths, count in row.items() if repeats else ():
+        rows[take(lengths, count * repeats)] = first + 1 + np.arange(repeats).repeat(count)
+    return 1 + repeats

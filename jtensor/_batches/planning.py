@@ -16,8 +16,6 @@ class Plan(NamedTuple):
     shape: Shape
     slots: np.ndarray
     """Indices into the flattened shape, or a mask over it."""
-    guides: int = 0
-    """The first sequences may be there only to lend the others their dtypes and features."""
 
 
 def padded_plan(extents: np.ndarray, shape: Shape, side: str) -> Plan:
@@ -34,15 +32,15 @@ def padded_plan(extents: np.ndarray, shape: Shape, side: str) -> Plan:
     return Plan(shape, mask.reshape(-1))
 
 
-def packed_plan(lengths: np.ndarray, homes: np.ndarray, shape: tuple[int, int]) -> Plan:
-    """Each sequence is in the row that is its home, after the earlier ones there."""
+def packed_plan(lengths: np.ndarray, rows: np.ndarray, shape: tuple[int, int]) -> Plan:
+    """Each sequence is in its row of ``rows``, after the earlier ones there."""
     require_allocatable(shape, ID)
-    by_row = homes.argsort(kind="stable")
-    filled = np.bincount(homes, lengths).astype(np.int64)
+    by_row = rows.argsort(kind="stable")
+    filled = np.bincount(rows, lengths).astype(np.int64)
     slack_before = np.arange(len(filled)) * shape[1] - (filled.cumsum() - filled)
     ends = np.empty_like(lengths)
     ends[by_row] = lengths[by_row].cumsum()
-    moves = ends + slack_before[homes] - lengths.cumsum()
+    moves = ends + slack_before[rows] - lengths.cumsum()
     # NumPy indexes faster with int64, but for a large batch its memory matters more.
     dtype = np.int32 if 2**20 < math.prod(shape) < 2**31 else np.int64
     slots = moves.astype(dtype).repeat(lengths)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, TypeVar, get_args, overload
+from typing import Any, Literal, get_args, overload
 
 import jax
 import jax.numpy as jnp
@@ -17,11 +17,12 @@ from jtensor._arguments.shapes import as_size, require_allocatable
 from jtensor._arguments.types import ArrayLike, Integers, IntLike, Size
 from jtensor._batches.segments import (
     NO_KEY,
+    Key,
     Segments,
     as_batch_ids,
     fields_with_ids,
-    owners_of,
     require_field_length,
+    sequence_indices,
 )
 from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned_write
@@ -36,7 +37,6 @@ from jtensor._ops.creation import from_data
 from jtensor._ops.extremes import flat_positions, worst_value
 
 How = Literal["mean", "sum", "max", "first", "last"]
-Key = TypeVar("Key")
 _SEQUENCES = across(0)
 # This many float32 additions in a row err by at most 8e-6 of the sum of magnitudes.
 _DEPTH = 128
@@ -110,64 +110,66 @@ def _layout(values: jax.Array, segments: jax.Array, *_: Any) -> list[Spec]:
 def _pool(values: jax.Array, segments: jax.Array, count: Size, how: How) -> Wrapped:
     require_allocatable((count, *values.shape[segments.ndim :]), values.dtype)
     # Padding becomes -1, which writes drop, so what it holds reaches no result and no gradient.
-    owners = owners_of(segments, count)
+    indices = sequence_indices(segments, count)
     if how in ("first", "last"):
-        return _at_one_end(values, owners, count, how == "last"), None
+        return _at_one_end(values, indices, count, how == "last"), None
     if how == "sum":
-        return _sums(values, owners, count)
-    sizes = _combined(count, jnp.ones_like(owners), owners)
-    sizes = lax.expand_dims(sizes, range(1, 1 + values.ndim - owners.ndim))
+        return _sums(values, indices, count)
+    sizes = _combined(count, jnp.ones_like(indices), indices)
+    sizes = lax.expand_dims(sizes, range(1, 1 + values.ndim - indices.ndim))
     if how == "max":
         require_real(values.dtype, "values")
         largest = (_float_maxima if KIND[values.dtype] == FLOAT else _maxima)(
-            count, widened(values), owners
+            count, widened(values), indices
         )
         return convert(
             masked(largest, jnp.broadcast_to(sizes > 0, largest.shape)), values.dtype
         ), None
     if KIND[values.dtype] <= INTEGER:
         total = exact_total(
-            lambda digits: [_combined(count, each, owners) for each in digits],
+            lambda digits: [_combined(count, each, indices) for each in digits],
             values,
-            _longest(owners),
+            _longest(indices),
         )
         return exact_mean(total, sizes, values.dtype), None
     add_up = functools.partial(_float_sums, count)
-    return convert(average(add_up, values, jnp.maximum(sizes, 1), owners), values.dtype), None
+    return convert(average(add_up, values, jnp.maximum(sizes, 1), indices), values.dtype), None
 
 
-def _longest(owners: jax.Array) -> Size:
+def _longest(indices: jax.Array) -> Size:
     """A sequence lies in one row."""
-    return math.prod(owners.shape[owners.ndim > 1 :])
+    return math.prod(indices.shape[indices.ndim > 1 :])
 
 
-def _filled(count: Size, values: jax.Array, owners: jax.Array, value: Any = 0) -> jax.Array:
-    return jnp.full((count, *values.shape[owners.ndim :]), np.array(value, values.dtype))
+def _filled(count: Size, values: jax.Array, indices: jax.Array, value: Any = 0) -> jax.Array:
+    return jnp.full((count, *values.shape[indices.ndim :]), np.array(value, values.dtype))
 
 
 def _combined(
-    count: Size, values: jax.Array, owners: jax.Array, scatter: Scatter = lax.scatter_add
+    count: Size, values: jax.Array, indices: jax.Array, scatter: Scatter = lax.scatter_add
 ) -> jax.Array:
-    return _SEQUENCES.write(_filled(count, values, owners), owners, values, scatter)
+    return _SEQUENCES.write(_filled(count, values, indices), indices, values, scatter)
 
 
-def _sums(values: jax.Array, owners: jax.Array, count: Size) -> Wrapped:
+def _sums(values: jax.Array, indices: jax.Array, count: Size) -> Wrapped:
     if KIND[values.dtype] >= FLOAT:
-        return convert(_float_sums(count, widened(values), owners), values.dtype), None
+        return convert(_float_sums(count, widened(values), indices), values.dtype), None
     words = values.astype(sum_dtype(values.dtype))
-    if sum_always_fits(values.dtype, _longest(owners)):
-        return _combined(count, words, owners), None
-    return add_integers(_SEQUENCES, _filled(count, words, owners), owners, words, _longest(owners))
+    if sum_always_fits(values.dtype, _longest(indices)):
+        return _combined(count, words, indices), None
+    return add_integers(
+        _SEQUENCES, _filled(count, words, indices), indices, words, _longest(indices)
+    )
 
 
-def _float_sums(count: Size, values: jax.Array, owners: jax.Array) -> jax.Array:
-    zeros = _filled(count, values, owners)
-    return add_floats(_SEQUENCES, zeros, owners, values, _longest(owners), _DEPTH)
+def _float_sums(count: Size, values: jax.Array, indices: jax.Array) -> jax.Array:
+    zeros = _filled(count, values, indices)
+    return add_floats(_SEQUENCES, zeros, indices, values, _longest(indices), _DEPTH)
 
 
-def _maxima(count: Size, values: jax.Array, owners: jax.Array) -> jax.Array:
-    lowest = _filled(count, values, owners, worst_value(values.dtype, largest=True))
-    return _SEQUENCES.write(lowest, owners, values, lax.scatter_max)
+def _maxima(count: Size, values: jax.Array, indices: jax.Array) -> jax.Array:
+    lowest = _filled(count, values, indices, worst_value(values.dtype, largest=True))
+    return _SEQUENCES.write(lowest, indices, values, lax.scatter_max)
 
 
 _float_maxima = jax.custom_jvp(_maxima, nondiff_argnums=(0,))
@@ -176,16 +178,18 @@ _float_maxima = jax.custom_jvp(_maxima, nondiff_argnums=(0,))
 @_float_maxima.defjvp
 def _share_among_ties(count: Size, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """As `max` does, for which NaN wins."""
-    values, owners = primals
-    largest = _float_maxima(count, values, owners)
-    wins = (values == _SEQUENCES.read(largest, owners)) | (values != values)
-    ties = jnp.maximum(_combined(count, wins.astype(np.int32), owners), 1).astype(values.dtype)
-    return largest, _combined(count, masked(tangents[0], wins), owners) / ties
+    values, indices = primals
+    largest = _float_maxima(count, values, indices)
+    wins = (values == _SEQUENCES.read(largest, indices)) | (values != values)
+    ties = jnp.maximum(_combined(count, wins.astype(np.int32), indices), 1).astype(values.dtype)
+    return largest, _combined(count, masked(tangents[0], wins), indices) / ties
 
 
-def _at_one_end(values: jax.Array, owners: jax.Array, count: Size, last: bool) -> jax.Array:
-    order = flat_positions(owners.shape, tuple(range(owners.ndim)))
+def _at_one_end(values: jax.Array, indices: jax.Array, count: Size, last: bool) -> jax.Array:
+    order = flat_positions(indices.shape, tuple(range(indices.ndim)))
     order = order if last else -order
-    chosen = jnp.where(order == _SEQUENCES.read(_maxima(count, order, owners), owners), owners, -1)
+    chosen = jnp.where(
+        order == _SEQUENCES.read(_maxima(count, order, indices), indices), indices, -1
+    )
     scatter = lax.scatter_max if values.dtype == bool else lax.scatter_add
     return convert(_combined(count, widened(values), chosen, scatter), values.dtype)

@@ -1,92 +1,90 @@
-"""The first step of building a batch: from sequences as users hold them, to columns."""
+"""The first step of building a batch: from examples as users hold them, to columns."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from jtensor._arguments.dtypes import as_dtype
 from jtensor._arguments.errors import error, show, wrong_type
 from jtensor._arguments.host import host_array
+from jtensor._arguments.lists import as_data, is_list_like, iterate
 from jtensor._arguments.types import ArrayLike, Nested
-from jtensor._batches.columns import NO_KEY, Column, Fields, is_scalar_item
+from jtensor._batches.columns import Column, Field, is_scalar_item, item_name
+from jtensor._batches.segments import NO_KEY, for_each_key
+from jtensor._batches.tokenized import MASK, TOKENS, keys_named, without_padding
 
 Example: TypeAlias = Nested | Mapping[Any, Any]
-"""One sequence: an array, a list, or a dict of fields."""
+"""An array, a list, or a dict of fields."""
 Columns: TypeAlias = Mapping[Any, Any]
-"""For each key, that field of every sequence."""
+"""For each key, that field of every example."""
 Keys: TypeAlias = str | Sequence[Hashable] | Set[Hashable]
+Limits: TypeAlias = Mapping[Hashable, tuple[int, ...]]
+"""For each key of ``segments``, the sizes of the ragged axes."""
 
+LABEL_KEYS = ("label", "labels")
 _MAX_LENGTH = 2**31 - 1
 
 
-class Sequences:
-    """Some sequences, read into columns whose ragged fields have one length in each sequence."""
+class Options(NamedTuple):
+    """The arguments that say which fields to take and how, as the user gave them."""
 
-    def __init__(self, fields: Fields, ragged_axes: int, places: Sequence[int] = ()) -> None:
-        self.places = places or range(len(next(iter(fields.values()))))
-        self.columns = []
-        for key, items in fields.items():
-            is_scalar = key is not NO_KEY and bool(items) and is_scalar_item(items[0])
-            self.columns.append(Column(key, fields, 0 if is_scalar else ragged_axes, self.places))
-        self.ragged = [column for column in self.columns if column.ragged_axes]
-        if not self.ragged:
+    keys: list[Hashable] | None
+    length: Any
+    value: Any
+    dtype: Any
+    ragged_axes: int = 1
+
+
+class Table:
+    """Some examples, as a column for each field."""
+
+    def __init__(self, examples: Sequence[Any], places: Sequence[int], fields: list[Field]) -> None:
+        self.places, self.columns = places, []
+        self.extents: dict[Hashable, np.ndarray] = {}
+        """For each key of ``segments``, the sizes ``[examples, ragged axes]``."""
+        for field in fields:
+            items = examples if field.key is NO_KEY else [each[field.key] for each in examples]
+            self.columns.append(column := Column(field, items, places))
+            if field.ragged_axes:
+                self._require_extents(column)
+
+    def _require_extents(self, column: Column) -> None:
+        expected = self.extents.setdefault(column.field.segments_key, column.extents)
+        if expected is not column.extents and (column.extents != expected).any():
+            index = int((column.extents != expected).any(axis=1).argmax())
+            first = next(each.field.key for each in self.columns if each.field.ragged_axes)
             raise error(
                 ValueError,
-                f"sequence {self.places[0]} must have a field with a length, got only scalars in "
-                f"{show(list(fields))}; to batch a single sequence, put it in a list",
+                f"{column.name(index)} must have the length of its {show(first)}, "
+                f"{_show_extent(expected[index])}, got {_show_extent(column.extents[index])}; for "
+                "sequences that belong together, such as a source and a target, pass length as a "
+                "dict with a size for each; a label for the whole sequence is a plain number; or "
+                f"{column.field.how_to_omit}",
             )
-        for column in self.ragged[1:]:
-            self._require_same_extents(column)
 
-    def __len__(self) -> int:
-        return len(self.places)
+    def fit(self, limits: Limits, keep: str | None, advice: str = "") -> None:
+        """Cut what exceeds its limits down to the part to ``keep``, or with None refuse it."""
+        for key, sizes in limits.items():
+            if max(sizes) > _MAX_LENGTH:
+                raise error(ValueError, f"length must be at most {_MAX_LENGTH}, got {max(sizes)}")
+            if not (too_long := self.extents[key] > sizes).any():
+                continue
+            if keep is None:
+                index = int(too_long.any(axis=1).argmax())
+                raise error(
+                    ValueError,
+                    f"{item_name(self.places[index], key)} must fit in length "
+                    f"{_show_extent(sizes)}, got length {_show_extent(self.extents[key][index])}; "
+                    f"raise length, {advice}or pass truncate=True with keep='start' or keep='end'",
+                )
+            for column in self.columns:
+                if column.field.ragged_axes and column.field.segments_key == key:
+                    column.truncate(sizes, keep)
+                    self.extents[key] = column.extents
 
-    @property
-    def extents(self) -> np.ndarray:
-        """The sizes ``[sequences, ragged axes]``."""
-        return self.ragged[0].extents
-
-    @property
-    def scalar_keys(self) -> list[Hashable]:
-        return [column.key for column in self.columns if not column.ragged_axes]
-
-    def fit(self, sizes: tuple[int, ...], keep: str | None, advice: str = "") -> None:
-        """Cut what exceeds ``sizes`` down to the part to ``keep``, or with None refuse it."""
-        if max(sizes) > _MAX_LENGTH:
-            raise error(ValueError, f"length must be at most {_MAX_LENGTH}, got {max(sizes)}")
-        too_long = self.extents > sizes
-        if not too_long.any():
-            return
-        if keep is None:
-            index = int(too_long.any(axis=1).argmax())
-            raise error(
-                ValueError,
-                f"sequence {self.places[index]} must fit in length {_show_extent(sizes)}, got "
-                f"length {_show_extent(self.extents[index])}; raise length, {advice}or pass "
-                "truncate=True with keep='start' or keep='end'",
-            )
-        for column in self.ragged:
-            column.truncate(sizes, keep)
-
-    def piece(self, index: int, window: slice) -> Example:
-        """Part of a sequence, with all its scalar fields."""
-        parts = {
-            column.key: column.items[index][window] if column.ragged_axes else column.items[index]
-            for column in self.columns
-        }
-        return parts.get(NO_KEY, parts)
-
-    def _require_same_extents(self, column: Column) -> None:
-        differs = (column.extents != self.extents).any(axis=1)
-        if differs.any():
-            index = int(differs.argmax())
-            raise error(
-                ValueError,
-                f"{column.name(index)} must have the length of its {show(self.ragged[0].key)}, "
-                f"{_show_extent(self.extents[index])}, got {_show_extent(column.extents[index])}; "
-                f"{column.way_out()} and batch it in a call of its own, or fill it out to that "
-                "length (labels with -100); a label for the whole sequence is a plain number",
-            )
+    def join(self) -> list[np.ndarray | None]:
+        return [column.join() for column in self.columns]
 
 
 def as_keys(keys: Keys | None) -> list[Hashable] | None:
@@ -99,49 +97,81 @@ def as_keys(keys: Keys | None) -> list[Hashable] | None:
     return list(dict.fromkeys(listed))
 
 
-def read_sequences(
-    sequences: Sequence[Example] | Columns | ArrayLike, keys: Keys | None, ragged_axes: int
-) -> Sequences:
+def read_table(sequences: Sequence[Example] | Columns | ArrayLike, options: Options) -> Table:
     if isinstance(sequences, Mapping):
-        return Sequences(fields_of_columns(sequences, as_keys(keys)), ragged_axes)
-    examples = _as_list(sequences, "sequences", min_rank=2)
-    return Sequences(fields_of(examples, as_keys(keys), range(len(examples))), ragged_axes)
+        examples: Sequence[Any] = list(examples_of_columns(sequences, options.keys))
+    else:
+        examples = _as_list(sequences, "sequences", min_rank=2)
+    if not examples:
+        named = [each for each in (sequences, options.length) if isinstance(each, Mapping)]
+        keys = options.keys or next(iter(named), ())
+        return Table([], [], fields_of({key: [] for key in keys} or [], 0, options))
+    if options.keys or isinstance(examples[0], Mapping):
+        first = examples[0], 0
+        examples = [clean_dict(each, place, first, options) for place, each in enumerate(examples)]
+    return Table(examples, range(len(examples)), fields_of(examples[0], 0, options))
 
 
-def fields_of(
-    examples: Sequence[Any], keys: list[Hashable] | None, places: Sequence[int]
-) -> Fields:
-    """Split dicts by key. Without ``keys``, all must have the same ones."""
-    if keys is None and not (examples and isinstance(examples[0], Mapping)):
-        return {NO_KEY: examples}
-    wanted = dict.fromkeys(keys or examples[0]).keys()
-    if not wanted:
-        message = f"sequence {places[0]} must have at least one key, got an empty dict"
-        raise error(ValueError, message)
-    for place, example in zip(places, examples, strict=True):
-        is_dict = type(example) is dict or isinstance(example, Mapping)
-        if not is_dict or not (example.keys() >= wanted if keys else example.keys() == wanted):
-            found = show(list(example)) if is_dict else type(example).__name__
-            whose = "" if keys else f" of sequence {places[0]},"
-            message = f"sequence {place} must be a dict with the keys{whose} {show(list(wanted))}"
-            hint = "; choose those that all have with keys=" * (is_dict and not keys)
-            raise error(ValueError, f"{message}, got {found}{hint}")
-    return {key: [example[key] for example in examples] for key in wanted}
+def clean_dict(example: Any, place: int, first: tuple[Any, int], options: Options) -> Any:
+    """Check the keys against the first example and its place, and cut a tokenizer's padding."""
+    keys, is_dict = options.keys, type(example) is dict or isinstance(example, Mapping)
+    if not is_dict or not (
+        example.keys() >= {*keys} if keys else example.keys() == first[0].keys()
+    ):
+        found = show(list(example)) if is_dict else type(example).__name__
+        wanted = show(keys) if keys else f"of sequence {first[1]}, {show(list(first[0]))}"
+        hint = "; choose those that all have with keys=" * (is_dict and not keys)
+        message = f"sequence {place} must be a dict with the keys {wanted}"
+        raise error(ValueError, f"{message}, got {found}{hint}")
+    if options.ragged_axes > 1:
+        return example
+    return without_padding(example, place, keys, options.length)
 
 
-def fields_of_columns(columns: Columns, keys: list[Hashable] | None) -> Fields:
+def fields_of(example: Any, place: int, options: Options) -> list[Field]:
+    """The fields that the first example sets for all."""
+    items, sized = {NO_KEY: example}, options.length if isinstance(options.length, Mapping) else {}
+    if isinstance(example, Mapping):
+        # A mask has done its work, and so needs no size among those of a dict.
+        spent = keys_named(example.keys() - sized.keys(), MASK) if sized else []
+        items = {k: example[k] for k in options.keys or (k for k in example if k not in spent)}
+    ragged = [key for key, item in items.items() if key is NO_KEY or not is_scalar_item(item)]
+    if not ragged:
+        raise error(
+            ValueError,
+            f"sequence {place} must have a field with a length, got only scalars in "
+            f"{show(list(items))}; to batch a single sequence, put it in a list",
+        )
+    numeric = [key for key, item in items.items() if key is NO_KEY or _is_numeric(item)]
+    dtypes, fields = for_each_key(options.dtype, list(items), "dtype", None), []
+    for key in items:
+        others = [each for each in numeric if each != key]
+        omit = f"leave it out with keys={others}" if others else "tokenize it first"
+        is_set = any(isinstance(o, Mapping) and key in o for o in (options.value, options.dtype))
+        dtype = None if dtypes[key] is None else as_dtype(dtypes[key])
+        axes, segments_key = options.ragged_axes * (key in ragged), key if sized else NO_KEY
+        fields.append(Field(key, axes, segments_key, dtype, key in LABEL_KEYS and not is_set, omit))
+    if sized and not set(ragged) >= sized.keys() >= {key for key in ragged if key in numeric}:
+        wanted = [key for key in ragged if key in numeric and key is not NO_KEY]
+        message = f"length must have a size for each field that is a sequence, {show(wanted)}"
+        raise error(ValueError, f"{message}, got {show(list(sized))}; choose fields with keys=")
+    return fields
+
+
+def examples_of_columns(columns: Columns, keys: list[Hashable] | None) -> Iterator[dict[Any, Any]]:
     if not columns:
         raise error(ValueError, "sequences must have at least one column, got an empty dict")
     if missing := [key for key in keys or () if key not in columns]:
         message = f"keys must be among the columns {show(list(columns))}, got {show(missing[0])}"
         raise error(ValueError, message)
-    fields = {key: _as_list(columns[key], f"column {show(key)}", 1) for key in keys or columns}
-    first, count = next((key, len(items)) for key, items in fields.items())
-    for key, items in fields.items():
+    needed = [*keys, *keys_named(columns, MASK, TOKENS)] if keys else columns
+    lists = {key: _as_list(columns[key], f"column {show(key)}", 1) for key in dict.fromkeys(needed)}
+    first, count = next((key, len(items)) for key, items in lists.items())
+    for key, items in lists.items():
         if len(items) != count:
             message = f"column {show(key)} must have the {count} entries of column {show(first)}"
             raise error(ValueError, f"{message}, got {len(items)}")
-    return fields
+    return (dict(zip(lists, row, strict=False)) for row in zip(*lists.values(), strict=True))
 
 
 def _as_list(items: Any, name: str, min_rank: int) -> Sequence[Any]:
@@ -151,16 +181,23 @@ def _as_list(items: Any, name: str, min_rank: int) -> Sequence[Any]:
         return list(items)
     if getattr(items, "ndim", 0) >= min_rank:
         return list(host_array(items, name))
-    holds_scalars = isinstance(items, range) and min_rank > 1
-    if isinstance(items, Sequence) and not isinstance(items, str | bytes) and not holds_scalars:
-        return list(items)
+    if is_list_like(items) and not (isinstance(items, range) and min_rank > 1):
+        return list(iterate(items))
     expected, hint = "a list, tuple or array of sequences", ""
     if min_rank == 1:
         expected = "a list or array with an entry for each sequence"
         hint = "; leave it out with keys=, or to batch a single sequence, put it in a list"
-    elif isinstance(items, Iterator):
+    elif isinstance(items, Iterable) and not isinstance(items, str | bytes):
         hint = "; gather them with list(), or stream them through pack_batches"
     raise wrong_type(name, expected, items, hint)
+
+
+def _is_numeric(item: Any) -> bool:
+    try:
+        as_data(item, "")
+    except ValueError:
+        return False
+    return True
 
 
 def _show_extent(extent: Iterable[int]) -> str:

@@ -59,10 +59,6 @@ def _shift_sequences_jvp(by: int, primals: Any, tangents: Any) -> tuple[Shifted,
     return jax.jvp(differentiable, primals[1:], tangents[1:])
 
 
-def next_elements(ids: jax.Array, data: jax.Array) -> Shifted:
-    return shift_sequences(-1, ids, data, jnp.zeros((), data.dtype))
-
-
 def ordinals(ids: jax.Array) -> jax.Array:
     """Number each row's sequences from 1 as they first appear; 0 on padding."""
     axis = ids.ndim - 1

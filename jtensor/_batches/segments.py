@@ -10,7 +10,7 @@
 """
 
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,13 +23,14 @@ from jtensor._arguments.errors import ArgumentTypeError, error, show
 from jtensor._arguments.host import host_cast, host_dtype
 from jtensor._arguments.lists import as_data, as_integers
 from jtensor._arguments.shapes import at_least, index_dtype, require_allocatable
-from jtensor._arguments.types import Data, Integers, Shape, Size
+from jtensor._arguments.types import Data, Integers, Size
 from jtensor._checking.indices import index_input, require_at_most
 from jtensor._checking.require import Verdict, require
 from jtensor._numerics.addressing import read_across, write_across
 
 Segments: TypeAlias = Integers | Mapping[Any, Integers]
 """One array of ids, or one for each field."""
+Key = TypeVar("Key")
 CheckedIds: TypeAlias = tuple[Data, Verdict]
 ID = np.dtype("int32")
 NO_KEY = object()
@@ -72,12 +73,6 @@ def as_batch_ids(value: Integers, count: Size) -> CheckedIds:
     return ids, verdict & in_one_row
 
 
-def require_leading_shape(shape: Shape, segments: Shape, name: str) -> None:
-    if shape[: len(segments)] != segments:
-        message = f"{name} must start with the shape of segments, {segments}, got shape {shape}"
-        raise error(ValueError, message)
-
-
 def fields_with_ids(
     values: Any,
     segments: Any,
@@ -97,17 +92,13 @@ def fields_with_ids(
         if ids is None and array.ndim != 1:
             message = f"segments must have ids for {own_name}, got the keys {show(list(segments))}"
             raise error(ValueError, message)
-        if shared and key is not NO_KEY and is_scalar_field(array, shared[0]):
+        if shared and key is not NO_KEY and array.ndim == 1 < shared[0].ndim:
             ids = None
-        if ids:
-            require_leading_shape(array.shape, ids[0].shape, own_name)
+        if ids and array.shape[: ids[0].ndim] != ids[0].shape:
+            message = f"{own_name} must start with the shape of segments, {ids[0].shape}"
+            raise error(ValueError, f"{message}, got shape {array.shape}")
         fields[key] = FieldWithIds(own_name, array, ids)
     return fields
-
-
-def is_scalar_field(array: Data, ids: Data) -> bool:
-    """Whether a dict's array has an entry for each sequence, as a label has, not for each slot."""
-    return array.ndim == 1 < ids.ndim
 
 
 def for_each_key(option: Any, keys: list[Hashable], name: str, default: Any) -> dict[Hashable, Any]:
@@ -128,7 +119,7 @@ def require_field_length(array: Data, count: Size, name: str) -> None:
         raise error(ValueError, f"{message}, got shape {array.shape}")
 
 
-def owners_of(ids: jax.Array, count: Size) -> jax.Array:
+def sequence_indices(ids: jax.Array, count: Size) -> jax.Array:
     """Each element's sequence, from 0. Padding is -1, which a write drops."""
     return jnp.maximum(saturate(ids, index_dtype(count)), 0) - 1
 
@@ -161,7 +152,9 @@ def _is_in_one_row(ids: Data, count: Size) -> Data:
         table = np.empty(int(ids.max(initial=0)) + 1, rows.dtype)
         table[ids] = rows
         return (table[ids] == rows) | (ids == 0)
-    ids = owners_of(ids, count) + 1  # An entry for padding is faster than dropping its writes.
+    ids = (
+        sequence_indices(ids, count) + 1
+    )  # An entry for padding is faster than dropping its writes.
     own_rows = lax.broadcasted_iota(index_dtype(ids.shape[0]), ids.shape, 0)
     last_rows = write_across(
         jnp.zeros(count + 1, own_rows.dtype), ids, own_rows, 0, lax.scatter_max

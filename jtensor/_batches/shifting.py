@@ -1,7 +1,7 @@
 """Moving each sequence along its row."""
 
 from collections.abc import Hashable, Mapping
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +12,11 @@ from jtensor._arguments.errors import error, show
 from jtensor._arguments.shapes import as_int
 from jtensor._arguments.types import ArrayLike, Integers, IntLike, Operand
 from jtensor._batches.runs import Shifted, shift_sequences
-from jtensor._batches.segments import NO_KEY, Segments, fields_with_ids, for_each_key
+from jtensor._batches.segments import NO_KEY, Key, Segments, fields_with_ids, for_each_key
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
 from jtensor._kernels import Spec, kernel, spec_of
 
-Key = TypeVar("Key")
 Fill = Operand | Mapping[Any, Operand]
 
 
@@ -58,6 +57,39 @@ def shift(
         Array([-1,  5,  6, -1,  8, -1], dtype=int32)
     """
     return _shift_fields(x, segments, as_int(by, "by"), value, "x")[0]
+
+
+def next_token_targets(
+    data: ArrayLike | Mapping[Any, ArrayLike], segments: Segments
+) -> tuple[Any, Any]:
+    r"""Find each element's successor in its own sequence.
+
+    .. math:: u = \min \{ v > t : s_v = s_t > 0 \} \qquad
+        y_t = \begin{cases} \mathit{data}_u & \text{if } u \text{ exists} \\
+        0 & \text{otherwise} \end{cases}
+
+    Args:
+        data: An array, or a dict of them, whose shape starts with that of ``segments``.
+        segments: Ids :math:`s` of shape ``[..., length]``, or a dict of them for a dict of data.
+
+    Returns:
+        The targets, shaped and typed as ``data``, and the mask of elements that have one.
+        Elsewhere the target is 0, which is a valid index. Scalar fields come back as they are.
+        With a dict of ``segments``, the mask is a dict too.
+
+    Raises:
+        ValueError: An id is negative, or the shapes do not match.
+
+    Gradient:
+        Each target's goes to the element that it was copied from.
+
+    Example:
+        >>> targets, mask = jt.next_token_targets(jnp.array([5, 6, 7, 8]), jnp.array([1, 1, 2, 2]))
+        >>> targets.tolist(), mask.tolist()
+        ([6, 0, 8, 0], [True, False, True, False])
+    """
+    targets, masks = _shift_fields(data, segments, -1, 0, "data")
+    return targets, masks if isinstance(segments, Mapping) else next(iter(masks.values()))
 
 
 def _shift_fields(

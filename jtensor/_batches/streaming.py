@@ -1,184 +1,246 @@
-"""Deciding which sequences of a stream share a row, while seeing only a little of it."""
+"""Packing a stream while seeing only a little of it, and going on after errors."""
 
+import bisect
 import itertools
+import operator
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jtensor._arguments.errors import error, show, wrong_type
-from jtensor._arguments.foreign import is_torch
+from jtensor._arguments.errors import error, wrong_type
+from jtensor._arguments.foreign import is_batching_loader
 from jtensor._arguments.host import host_array
-from jtensor._batches.columns import NO_KEY, is_scalar_item
-from jtensor._batches.reading import Example, Sequences, fields_of, fields_of_columns
+from jtensor._arguments.lists import iterate
+from jtensor._batches.columns import Field, is_scalar_item, read_item, refuse_record
+from jtensor._batches.packing import Lengths, fill_row
+from jtensor._batches.reading import Options, Table, clean_dict, examples_of_columns, fields_of
+from jtensor._batches.segments import NO_KEY
 
-# The look-ahead holds this many rows' worth of elements. Where that takes over _PLENTY sequences
-# they are short, and two rows' worth fill a row as well.
+# The look-ahead holds this many rows' worth of elements. Where that takes over _MAX_WAITING
+# examples they are short, and two rows' worth fill a row as well.
 _ROWS_AHEAD = 32
-_PLENTY = 1024
-_MUTABLE = (np.ndarray, list)
+_MAX_WAITING = 1024
+# To fill several fields at once, the packer needs at least this many examples to choose from.
+_MIN_WAITING = 256
+_END = object()
 
 
 class Entry(NamedTuple):
-    """A sequence, or a piece of one, that fits a row."""
+    """An example, or a piece of one, that fits a row."""
 
-    ticket: int
-    """Its turn among the entries."""
-    size: int
+    lengths: Lengths
     place: int
-    """Its sequence's index in the stream."""
-    example: Example
+    """The example's index in the stream."""
+    example: Any
+
+
+class Source:
+    """An iterator that tells a source's true end from its death by an exception."""
+
+    def __init__(self, source: Any, keys: list[Hashable] | None) -> None:
+        if isinstance(source, Mapping):
+            source = examples_of_columns(source, keys)
+        elif getattr(source, "ndim", 0) > 1:
+            source = host_array(source, "sequences")
+        elif is_batching_loader(source):
+            message = "sequences must give single examples, got a DataLoader that gives batches"
+            raise error(ValueError, f"{message}; make it with batch_size=None")
+        elif is_scalar_item(source) or not (
+            isinstance(source, Iterable) or hasattr(source, "__getitem__")
+        ):
+            raise wrong_type("sequences", "an iterable of sequences, or a dict of columns", source)
+        self.source, self.examples = source, iterate(source)
+        self.place = -1
+        self.read_ahead: list[tuple[Any, Exception | None]] = []
+        self.last_error: BaseException | None = None
+        """What the source raised, unless it has given an example since or reached its length."""
+
+    def read(self) -> Any:
+        """The next example, or `_END`."""
+        example, failure = self.read_ahead.pop() if self.read_ahead else self._attempt()
+        self.place += 1
+        if failure is None:
+            return example
+        self.read_ahead.append(self._attempt())
+        if self.read_ahead[0][0] is _END:
+            if self.place + 1 != operator.length_hint(self.source, -1):
+                return _END  # The error waits until the examples before it have come out.
+            self.last_error = None
+        raise failure
+
+    def _attempt(self) -> tuple[Any, Exception | None]:
+        try:
+            example = next(self.examples, _END)
+        except BaseException as failure:
+            self.last_error = failure
+            if not isinstance(failure, Exception):
+                raise  # KeyboardInterrupt ends a generator too, but must not wait.
+            return None, failure
+        if example is not _END:
+            self.last_error = None
+        return example, None
+
+
+class Reader:
+    """Copies examples into entries. The first that is valid fixes the fields for all."""
+
+    def __init__(
+        self, options: Options, limits: dict[Hashable, int], keep: str | None, split: bool
+    ) -> None:
+        self.options, self.limits, self.keep, self.split = options, limits, keep, split
+        self.capacity = tuple(limits.values())
+        self.fields: list[Field] = []
+        self.first: tuple[Any, int] | None = None
+        self.measured_keys: list[Hashable] = []
+        """Once every field has its template, the keys whose items give an entry's lengths."""
+
+    def entries(self, example: Any, place: int) -> list[Entry]:
+        first = self.first or (example, place)
+        if self.options.keys or type(first[0]) is dict or isinstance(first[0], Mapping):
+            example = clean_dict(example, place, first, self.options)
+        if self.measured_keys:
+            # The usual case leaves all other checks to `read_batch`, which makes them in bulk.
+            try:
+                copy = self._copy(example)
+                lengths = tuple([len(copy[key]) for key in self.measured_keys])
+                if all(lengths) and all(map(operator.le, lengths, self.capacity)):
+                    return [Entry(lengths, place, copy.get(NO_KEY, copy))]
+            except (TypeError, ValueError):
+                pass
+        fields = self.fields or fields_of(example, place, self.options)
+        table = Table([example], [place], fields)
+        if not self.split:
+            advice = "pass split=True to cut it into pieces, " * (len(self.limits) == 1)
+            table.fit({key: (size,) for key, size in self.limits.items()}, self.keep, advice)
+        arrays = table.join()
+        if not self.fields:
+            keys = dict.fromkeys(example) if isinstance(example, Mapping) else None
+            self.fields, self.first = fields, (keys, place)
+        self._learn_templates(arrays)
+        return self._pieces(table, arrays)
+
+    def _copy(self, example: Any) -> dict[Hashable, Any]:
+        """A source may reuse its buffers, even inside lists, while an entry waits."""
+        copy = {}
+        for field in self.fields:
+            item = example if field.key is NO_KEY else example[field.key]
+            if type(item) is np.ndarray:
+                item = item.copy()
+            elif type(item) is not int and type(item) is not float:
+                if field.key is NO_KEY:
+                    refuse_record(item, "")
+                item = read_item(item, "")
+                item = item.tolist() if item.dtype == object else item.copy()
+            copy[field.key] = item
+        return copy
+
+    def _learn_templates(self, arrays: list[np.ndarray | None]) -> None:
+        for field, array in zip(self.fields, arrays, strict=True):
+            if field.template is None and array is not None and len(array):
+                field.template = array[:0].copy()
+        if all(field.template is not None for field in self.fields):
+            keys = {field.segments_key: field.key for field in self.fields if field.ragged_axes}
+            self.measured_keys = [keys[key] for key in self.limits]
+
+    def _pieces(self, table: Table, arrays: list[Any]) -> list[Entry]:
+        """Only with ``split`` is there more than one."""
+        lengths = [int(table.extents[key][0, 0]) for key in self.limits]
+        has_scalars = not all(field.ragged_axes for field in self.fields)
+        step, entries = self.capacity[0] if self.split else max(self.capacity), []
+        # An empty example matters only for its scalar fields.
+        for start in range(0, max(*lengths, has_scalars), step):
+            piece = {
+                field.key: [] if array is None else array[window].copy()
+                for field, array in zip(self.fields, arrays, strict=True)
+                for window in [slice(start, start + step) if field.ragged_axes else 0]
+            }
+            sizes = tuple(min(length - start, step) for length in lengths)
+            entries.append(Entry(sizes, table.places[0], piece.get(NO_KEY, piece)))
+        return entries
+
+    def read_batch(self, entries: Sequence[Entry]) -> tuple[Table, list[np.ndarray | None]]:
+        _, places, examples = zip(*entries, strict=True)
+        table = Table(examples, places, self.fields)
+        return table, table.join()
 
 
 class Stream:
-    """Reads an iterable into entries, and hands chosen ones back as `Sequences`."""
+    """Chooses each batch's entries. An exception leaves it ready to go on."""
 
-    def __init__(
-        self,
-        source: Any,
-        keys: list[Hashable] | None,
-        length: int,
-        keep: str | None,
-        split: bool,
-        has_count: bool,
-    ) -> None:
-        self.examples = _as_examples(source, keys)
-        self.keys, self.length, self.keep, self.split = keys, length, keep, split
-        self.has_count = has_count
-        self.guide: Entry | None = None
-        """The first entry with elements. Read again with each batch, it keeps them all alike."""
+    def __init__(self, source: Source, reader: Reader, rows: int, count: int | None) -> None:
+        self.source, self.reader, self.rows, self.count = source, reader, rows, count
+        self.serials = itertools.count()
+        self.by_age: OrderedDict[int, Lengths] = OrderedDict()
+        self.by_lengths: dict[Lengths, deque[tuple[int, Entry]]] = {}
+        self.load = [0] * len(reader.capacity)
+        """The waiting elements, with one more for each entry so that empty ones count."""
+        self.chosen: list[tuple[int, int, Entry]] = []
+        """The next batch so far: each entry with its serial number and its row."""
+        self.rows_filled = 0
 
-    def __iter__(self) -> Iterator[Entry]:
-        tickets, measured = itertools.count(), NO_KEY
-        for place, example in enumerate(self.examples):
-            try:
-                example = _snapshot(example, self.keys)
-                size = len(example if measured is NO_KEY else example[measured])
-            except (TypeError, LookupError):
-                size = 0  # The full reading says what is wrong.
-            if 0 < size <= self.length and self.guide and self.guide.size:
-                yield Entry(next(tickets), size, place, example)
-                continue
-            sequences = self.read([Entry(0, size, place, example)])
-            measured = sequences.ragged[0].key
-            for size, piece in self._pieces(sequences):
-                entry = Entry(next(tickets), size, place, piece)
-                self.guide = self.guide if self.guide and self.guide.size else entry
-                yield entry
-
-    def read(self, entries: list[Entry]) -> Sequences:
-        """The guide, and then the entries."""
-        _, _, places, examples = zip(*filter(None, [self.guide]), *entries, strict=True)
-        return Sequences(fields_of(examples, self.keys, places), 1, places)
-
-    def _pieces(self, sequences: Sequences) -> Iterator[tuple[int, Example]]:
-        """What the last of these sequences puts into batches."""
-        if sequences.scalar_keys and not self.has_count:
-            raise error(
-                ValueError,
-                f"count must be given for the scalar field {show(sequences.scalar_keys[0])}, got "
-                "None; pass the most sequences that a batch may hold, or leave the field out with "
-                f"keys={[column.key for column in sequences.ragged]}",
-            )
-        if not self.split:
-            sequences.fit((self.length,), self.keep, "pass split=True to cut it into pieces, ")
-        size = int(sequences.extents[-1, 0])
-        # An empty sequence matters only for its scalar fields.
-        for start in range(0, size or bool(sequences.scalar_keys), self.length):
-            piece = sequences.piece(-1, slice(start, start + self.length))
-            yield min(size - start, self.length), _snapshot(piece, None)
-
-
-def _as_examples(source: Any, keys: list[Hashable] | None) -> Iterator[Any]:
-    if isinstance(source, Mapping):
-        fields = fields_of_columns(source, keys)
-        return (dict(zip(fields, row, strict=True)) for row in zip(*fields.values(), strict=True))
-    if getattr(source, "ndim", 0) > 1:
-        return iter(host_array(source, "sequences"))
-    # A PyTorch dataset may have only __getitem__.
-    is_iterable = isinstance(source, Iterable) or hasattr(source, "__getitem__")
-    if is_iterable and not is_scalar_item(source):
-        return iter(source)
-    raise wrong_type("sequences", "an iterable of sequences, or a dict of columns", source)
-
-
-def _snapshot(example: Any, keys: list[Hashable] | None) -> Any:
-    """A copy, since a source may reuse its buffers while an entry waits."""
-    if isinstance(example, _MUTABLE):
-        return example.copy()
-    if type(example) is dict or isinstance(example, Mapping):
-        return {key: _copy(example[key]) for key in keys or example}
-    return _copy(example)
-
-
-def _copy(item: Any) -> Any:
-    if isinstance(item, _MUTABLE):
-        return item.copy()
-    return item.detach().clone() if type(item) is not int and is_torch(item) else item
-
-
-class LookAhead:
-    """The entries that have been read and wait for a row."""
-
-    def __init__(self, entries: Iterable[Entry], length: int) -> None:
-        self.entries, self.length = iter(entries), length
-        self.by_age: OrderedDict[int, int] = OrderedDict()
-        self.by_size: dict[int, deque[Entry]] = {}
-        self.load = 0
-        """Elements, and one more for each entry so that empty ones count."""
-
-    def next_batch(self, rows: int, count: int | None) -> list[list[Entry]]:
-        """Up to ``rows`` rows with up to ``count`` entries in all; none once the stream ends."""
-        batch: list[list[Entry]] = []
-        left = float("inf") if count is None else count
-        while len(batch) < rows and left and self._refill():
-            batch.append(self._next_row(left))
-            left -= len(batch[-1])
-        return batch
-
-    def _refill(self) -> bool:
-        while self.load < self.length * (_ROWS_AHEAD if len(self.by_age) < _PLENTY else 2):
-            entry = next(self.entries, None)
-            if entry is None:
+    def peek(self) -> tuple[Table, list[np.ndarray | None], np.ndarray] | None:
+        """The next batch's examples, their joined columns and their rows. None at the end."""
+        while self.rows_filled < self.rows and len(self.chosen) != self.count:
+            self._refill()
+            if not self.by_age:
                 break
-            self.by_age[entry.ticket] = entry.size
-            self.by_size.setdefault(entry.size, deque()).append(entry)
-            self.load += entry.size + 1
-        return bool(self.by_age)
-
-    def _next_row(self, most: float) -> list[Entry]:
-        """The oldest entries, so that none waits for ever, and then those that fill the rest."""
-        row: list[Entry] = []
-        room = self.length
-        # A gap of about two entries is the easiest to fill exactly.
-        gap = self.load // len(self.by_age)
-        while self.by_age and len(row) < most:
-            size: int | None = next(iter(self.by_age.values()))
-            if size and room < self.length and size > room - gap:
-                size = self._best_size(room)
-            if size is None:
-                break
-            row.append(self._take(size))
-            room -= size
-        return row
-
-    def _best_size(self, room: int) -> int | None:
-        """The size that fills ``room``, or one of two that do, or else the largest that fits."""
-        sizes = self.by_size
-        if room in sizes:
-            return room
-        if not room:
+            self._choose_row()
+        if not self.chosen:
+            if self.source.last_error:
+                raise self.source.last_error
             return None
-        for size in sizes:
-            if room - size in sizes and (2 * size != room or len(sizes[size]) > 1):
-                return size
-        return max(filter(room.__ge__, sizes), default=None)
+        self.chosen.sort()
+        _, rows, entries = zip(*self.chosen, strict=True)
+        try:
+            return *self.reader.read_batch(entries), np.array(rows)
+        except ValueError as failure:
+            raise self._drop_first_bad(entries) or failure from None
 
-    def _take(self, size: int) -> Entry:
-        entry = self.by_size[size].popleft()
-        if not self.by_size[size]:
-            del self.by_size[size]
-        del self.by_age[entry.ticket]
-        self.load -= size + 1
-        return entry
+    def advance(self) -> None:
+        self.chosen, self.rows_filled = [], 0
+
+    def _drop_first_bad(self, entries: Sequence[Entry]) -> Exception | None:
+        """Find the first entry that spoils the batch, and return its error."""
+
+        def error_up_to(last: int) -> Exception | None:
+            try:
+                self.reader.read_batch(entries[: last + 1])
+            except ValueError as failure:
+                return failure
+            return None
+
+        bad = bisect.bisect(range(len(entries)), False, key=lambda i: bool(error_up_to(i)))
+        del self.chosen[bad]
+        if not self.chosen:
+            self.advance()
+        return error_up_to(bad)
+
+    def _refill(self) -> None:
+        capacity, by_age = self.reader.capacity, self.by_age
+        least = _MIN_WAITING if len(capacity) > 1 else 0
+        usual, short = ([rows * size for size in capacity] for rows in (_ROWS_AHEAD, 2))
+        while len(by_age) < least or all(
+            map(operator.lt, self.load, usual if len(by_age) < _MAX_WAITING else short)
+        ):
+            if (example := self.source.read()) is _END:
+                return
+            for entry in self.reader.entries(example, self.source.place):
+                by_age[serial := next(self.serials)] = entry.lengths
+                self.by_lengths.setdefault(entry.lengths, deque()).append((serial, entry))
+                for field, length in enumerate(entry.lengths):
+                    self.load[field] += length + 1
+
+    def _choose_row(self) -> None:
+        mean = [load / len(self.by_age) for load in self.load]
+        row = fill_row(self.by_lengths, self.by_age.values(), self.reader.capacity, mean)
+        for lengths in itertools.islice(row, self.count and self.count - len(self.chosen)):
+            serial, entry = (queue := self.by_lengths[lengths]).popleft()
+            if not queue:
+                del self.by_lengths[lengths]
+            del self.by_age[serial]
+            for field, length in enumerate(lengths):
+                self.load[field] -= length + 1
+            self.chosen.append((serial, self.rows_filled, entry))
+        self.rows_filled += 1

@@ -8,17 +8,17 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
-from jtensor._arguments.dtypes import as_dtype
 from jtensor._arguments.errors import error, show
 from jtensor._arguments.host import host_cast, host_dtype, on_host
 from jtensor._arguments.placement import as_sharding, place, shard_count
 from jtensor._arguments.shapes import require_allocatable
 from jtensor._arguments.types import DeviceLike, DTypeLike, Operand, Shape
 from jtensor._batches.batch import Batch
-from jtensor._batches.columns import NO_KEY
+from jtensor._batches.columns import Field, signed_dtype
 from jtensor._batches.planning import Plan
-from jtensor._batches.reading import Sequences
-from jtensor._batches.segments import ID
+from jtensor._batches.reading import LABEL_KEYS, Table
+from jtensor._batches.segments import ID, NO_KEY, for_each_key
+from jtensor._batches.tokenized import IGNORED_LABEL
 from jtensor._checking.storing import as_scalar
 
 PadValues: TypeAlias = Operand | Mapping[Any, Operand]
@@ -26,25 +26,43 @@ DTypes: TypeAlias = DTypeLike | Mapping[Any, DTypeLike | None]
 
 
 def write(
-    sequences: Sequences, plan: Plan, count: int, value: PadValues, dtype: DTypes | None
+    table: Table,
+    joined: list[np.ndarray | None],
+    plans: Mapping[Hashable, Plan],
+    count: int,
+    value: PadValues,
 ) -> Batch:
-    """A batch of NumPy arrays, with ``count`` entries in scalar fields. All are copies."""
-    keys, sizes = [column.key for column in sequences.columns], sequences.extents.prod(axis=1)
-    values, dtypes = _for_keys(value, keys, "value", 0), _for_keys(dtype, keys, "dtype", None)
-    data, placed = {}, len(sequences) - plan.guides
-    for column, padding, wanted in zip(sequences.columns, values, dtypes, strict=True):
-        name = "value" if column.key is NO_KEY else f"value for {show(column.key)}"
-        scalar = on_host(as_scalar(padding, name), name)
-        wanted = None if wanted is None else as_dtype(wanted)
-        elements = column.elements(wanted, host_dtype(scalar))
-        padding = host_cast(scalar, elements.dtype, name)
-        if column.ragged_axes:
-            own = elements[sizes[: plan.guides].sum() :]
-            data[column.key] = _spread(own, plan.shape, plan.slots, padding)
-        else:
-            data[column.key] = _spread(elements[plan.guides :], (count,), slice(placed), padding)
-    ids = np.arange(1, placed + 1, dtype=ID).repeat(sizes[plan.guides :])
-    return Batch(data.get(NO_KEY, data), _spread(ids, plan.shape, plan.slots, np.zeros((), ID)))
+    """A batch of NumPy arrays, with ``count`` places in scalar fields. All are copies."""
+    fields, size = [column.field for column in table.columns], len(table.places)
+    values = for_each_key(value, [field.key for field in fields], "value", 0)
+    data, segments = {}, {}
+    for field, elements in zip(fields, joined, strict=True):
+        name = "value" if field.key is NO_KEY else f"value for {show(field.key)}"
+        padding = on_host(as_scalar(values[field.key], name), name)
+        if elements is None:
+            dtype = host_dtype(padding) if field.dtype is None else field.dtype
+            elements = np.zeros(0, signed_dtype(dtype) if field.signed else dtype)
+        if elements.dtype.kind in "iu" and not (isinstance(value, Mapping) and field.key in value):
+            if field.key in LABEL_KEYS:
+                padding = np.asarray(IGNORED_LABEL)
+            elif not field.ragged_axes and size < count:
+                raise _spare_places(field, count - size)
+        plan = plans[field.segments_key] if field.ragged_axes else ((count,), slice(size))
+        data[field.key] = _spread(elements, *plan, host_cast(padding, elements.dtype, name))
+    for key, plan in plans.items():
+        ids = np.arange(1, size + 1, dtype=ID).repeat(table.extents[key].prod(axis=1))
+        segments[key] = _spread(ids, *plan, np.zeros((), ID))
+    return Batch(data.get(NO_KEY, data), segments.get(NO_KEY, segments))
+
+
+def _spare_places(field: Field, spare: int) -> Exception:
+    key = show(field.key)
+    return error(
+        ValueError,
+        f"value must say what fills the {spare} spare places of the integer field {key}, got no "
+        f"entry for it; pass value={{{key}: -100}} for a class, which the losses then ignore, or "
+        f"value={{{key}: 0}} for a weight or an index, or {field.how_to_omit}",
+    )
 
 
 def _spread(
@@ -57,34 +75,21 @@ def _spread(
     return array.reshape(shape + features)
 
 
-def _for_keys(option: Any, keys: list[Hashable], name: str, default: Any) -> list[Any]:
-    """An option for each field, from one for all or from a dict."""
-    if not isinstance(option, Mapping):
-        return [option] * len(keys)
-    known = [key for key in keys if key is not NO_KEY]
-    if not option.keys() <= set(known):
-        message = f"{name} must use only the sequences' keys {show(known)}"
-        raise error(ValueError, f"{message}, got {show(list(option))}")
-    return [option.get(key, default) for key in keys]
-
-
-def is_host(device: DeviceLike | None) -> bool:
-    return isinstance(device, str) and device == "host"
-
-
 def transfer(batch: Batch, device: DeviceLike | None) -> Batch:
     """Move a batch with one transfer for each array."""
-    if is_host(device):
+    if isinstance(device, str) and device == "host":
         return batch
-    data = batch.data if isinstance(batch.data, dict) else {NO_KEY: batch.data}
-    arrays: list[Any] = [*data.values(), batch.segments]
+    # Not as a pytree, whose dicts would come back sorted by key.
+    parts = [part if isinstance(part, dict) else {NO_KEY: part} for part in batch]
+    arrays: list[Any] = [array for part in parts for array in part.values()]
     if device is None:
         arrays = jax.device_put(arrays)
     else:
         as_sharding(device, max((array.shape for array in arrays), key=len))
         arrays = [place(array, _sharding_for(array, device)) for array in arrays]
-    placed = dict(zip(data, arrays, strict=False))
-    return Batch(placed.get(NO_KEY, placed), arrays[-1])
+    moved = iter(arrays)
+    data, segments = ({key: next(moved) for key in part} for part in parts)
+    return Batch(data.get(NO_KEY, data), segments.get(NO_KEY, segments))
 
 
 def _sharding_for(array: np.ndarray, device: DeviceLike) -> Sharding:

@@ -233,7 +233,7 @@ def test_the_size_of_scalar_fields():
 @each_layout
 def test_functions_of_a_dict_carry_scalar_fields(build):
     batch = build([{"ids": [5, 6], "label": 1}, {"ids": [7], "label": 2}], rows=3, count=3)
-    assert jax.jit(jt.next_token_targets)(*batch)[0]["label"].tolist() == [1, 2, 0]
+    assert jax.jit(jt.next_token_targets)(*batch)[0]["label"].tolist() == [1, 2, -100]
     assert jt.pool(*batch, 2)["label"].tolist() == [1, 2]
     assert [each["label"] for each in jt.unpad(*batch, 2)] == [1, 2]
     with pytest.raises(ValueError, match=r"values\['label'\] must have an entry for each of count"):

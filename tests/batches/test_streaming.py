@@ -33,7 +33,11 @@ def example_stream(sizes, **options):
     sequences = numbered([n if options["split"] else n % (options["length"] + 1) for n in sizes])
     fields = ["ids", "negated", *["index"] * (options["count"] is not None)]
     examples = [{"ids": s, "negated": -np.int32(s), "index": k} for k, s in enumerate(sequences)]
-    return sequences, examples, options | {"keys": fields, "value": -1, "device": "host"}
+    return (
+        sequences,
+        examples,
+        options | {"keys": fields, "value": dict.fromkeys(fields, -1), "device": "host"},
+    )
 
 
 def log_normal(count, length):
@@ -64,15 +68,13 @@ def test_every_piece_comes_out_once_with_its_fields(stream):
 @given(streams, st.integers(0, 12))
 def test_skipping_equals_dropping(stream, skip):
     _, examples, options = example_stream(**stream)
-    dropped = list(map(tuple, jt.pack_batches(examples, **options)))[skip:]
-    skipped = list(map(tuple, jt.pack_batches(examples, skip=skip, **options)))
-    np.testing.assert_equal(skipped, dropped)
-
-
-def test_skipped_batches_are_not_built():
-    unbuildable = [[1], [0.5], [2]]
-    (batch,) = jt.pack_batches(unbuildable, 1, rows=1, skip=2, dtype="int32")
-    assert batch.data.tolist() == [[2]]
+    batches = list(map(tuple, jt.pack_batches(examples, **options)))
+    resumed = jt.pack_batches(examples, skip=skip, **options)
+    if skip <= len(batches):
+        np.testing.assert_equal(list(map(tuple, resumed)), batches[skip:])
+    else:
+        with pytest.raises(ValueError, match=f"skip must be at most the stream's {len(batches)} "):
+            next(resumed)
 
 
 @pytest.mark.parametrize("awkward", [1, 63, 64])
@@ -130,7 +132,9 @@ def test_a_source_may_reuse_its_buffers():
             yield example
 
     for length in (3, 2):
-        (batch,) = jt.pack_batches(reusing(), length, rows=8, count=8, split=True)
+        (batch,) = jt.pack_batches(
+            reusing(), length, rows=8, count=8, split=True, value={"index": 0}
+        )
         found = jt.unpad(*batch, int(batch.segments.max()))
         assert all((each["ids"] == each["index"]).all() for each in found)
         assert batch.data["ids"].sum() == 30
