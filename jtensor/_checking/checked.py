@@ -43,9 +43,6 @@ def checked(
 ) -> Any:
     r"""Compile a function like ``jit``, and raise where plain ``jit`` would poison.
 
-    .. math:: \operatorname{checked}(f)(x) = \begin{cases} f(x) & \text{every check passes} \\
-        \text{the first check's exception} & \text{otherwise} \end{cases}
-
     The checks reach through every ``jit``, ``grad``, ``vmap``, loop and ``shard_map`` in ``fn``,
     so differentiate inside: ``checked(jax.grad(f))``. A call waits for its result. An exception's
     notes give your file and line, and the position of the first bad element.
@@ -60,7 +57,8 @@ def checked(
         fn: The function. Leave it out to get a decorator with options.
         jit: ``jax.jit``, ``flax.nnx.jit`` or ``equinox.filter_jit``.
         strict: Also check code that is not jtensor's, for a read out of range by ``x[i]``,
-            ``jnp.take`` or ``jnp.take_along_axis``, and for a NaN that reaches a result.
+            ``jnp.take`` or ``jnp.take_along_axis``, for an index out of range in a ``jax.Ref``, and
+            for a NaN that reaches a result.
         **jit_options: Options of ``jit``, such as ``static_argnames`` and ``donate_argnums``.
 
     Raises:
@@ -68,7 +66,9 @@ def checked(
         ValueError: From a call, for any other bad value, or an argument that 32 bits cannot hold.
         FloatingPointError: From a strict call, for a NaN in a result.
         TypeError: From a call under another transformation, unless an outer ``checked`` covers
-            it, or for a check inside a construct that cannot report it.
+            it; for a check inside a construct that cannot report it; or for a change to an NNX
+            module that would be lost without ``jit=nnx.jit``.
+        RuntimeError: The installed JAX or Flax has changed in a way that would hide a check.
 
     Example:
         >>> lookup = jt.checked(lambda table, ids: jt.index_select(table, ids, 0))
@@ -87,23 +87,16 @@ def checked(
     if not callable(fn):
         raise wrong_type("fn", "a function", fn)
     # It needs jax.extend, which takes as long to import as the rest of jtensor.
-    from jtensor._checking.running import Checked
+    from jtensor._checking.internals import is_nnx_jitted, wrap_inner_jit
+    from jtensor._checking.running import Checked, Settings
 
     if isinstance(jit, functools.partial) and not jit.args:
         jit_options, jit = jit.keywords | jit_options, jit.func
-    if jit is jax.jit and _is_nnx_jitted(fn):
-        jit = sys.modules["flax.nnx"].jit  # jax.jit would silently drop the module's updates.
-    undonated = {key: value for key, value in jit_options.items() if not key.startswith("donate")}
-    nested = jit(fn, **{k: v for k, v in undonated.items() if k != "compiler_options"})
-    if not _is_nnx_jitted(nested):
-        return Checked(nested, fn, jit, strict, jit_options)
-    # NNX splits its modules, calls a jax.jit, and updates them from the result. The checks go in
-    # the middle, so that a failure comes before any update.
-    stateful = jit(fn, **jit_options)
+    if jit is jax.jit and is_nnx_jitted(fn):
+        jit = sys.modules["flax.nnx"].jit
+    if not is_nnx_jitted(jitted := jit(fn, **jit_options)):
+        return Checked(fn, Settings(jit, strict, jit_options))
+    # The checks go inside nnx.jit, so that a failure comes before any update of a module.
     options = {k: v for k, v in jit_options.items() if k.startswith(("static_", "donate_"))}
-    stateful.jitted_fn = Checked(stateful.jitted_fn, fn, jax.jit, strict, options)
-    return stateful
-
-
-def _is_nnx_jitted(fn: object) -> bool:
-    return type(fn).__module__.startswith("flax.nnx.transforms")
+    wrap_inner_jit(jitted, lambda inner: Checked(inner, Settings(jax.jit, strict, options)))
+    return jitted

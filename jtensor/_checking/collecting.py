@@ -1,5 +1,6 @@
 """What `checked` compiles: the user's program, and the outcome of its checks."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,20 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from jtensor._arguments.host import on_host
+from jtensor._arguments.placement import in_working_memory
+from jtensor._checking import internals
+from jtensor._checking.internals import EquationPath, descendants
+from jtensor._checking.interpreter import Interpreter, Step, Values, evaluate
 from jtensor._checking.marker import marker, out_of_reach
-from jtensor._checking.reports import Check, first_record
-from jtensor._checking.sources import Nesting, add_source
-from jtensor._checking.strict_reads import default_read, read_records
-from jtensor._checking.walking import Step, Values, Walk, evaluate, within
-
-# Printing can be left out of a run, and a Ref put back after it.
-_UNDOABLE = {
-    *("DebugEffect", "OrderedDebugEffect", "InternalMutableArrayEffect"),
-    *("ReadEffect", "WriteEffect", "AccumEffect"),
-}
+from jtensor._checking.reports import Check, first_record, in_device_memory
+from jtensor._checking.sources import add_source
+from jtensor._checking.strict_reads import read_records, user_read
 
 
-class Program:
+class TracedCall:
     """A traced call, whose arguments are its constants."""
 
     def __init__(self, call: Callable[[], Any]) -> None:
@@ -34,26 +32,33 @@ class Program:
 
         self.jaxpr = jax.make_jaxpr(arrays)()
         self.refs = [each for each in self.jaxpr.consts if isinstance(each, jax.Ref)]
-
-    @property
-    def can_repeat(self) -> bool:
-        return all(type(effect).__name__ in _UNDOABLE for effect in self.jaxpr.effects)
+        self.can_repeat = internals.can_repeat(self.jaxpr)
+        if internals.writes_hijax_state(self.jaxpr):
+            raise TypeError(
+                "checked: a failed call could not restore a hijax variable that the function sets; "
+                "use Flax's default variables with jit=nnx.jit, or ones made with ref=True"
+            )
 
     def result(self, arrays: Values) -> Any:
         remaining = iter(arrays)
         leaves = [next(remaining) if leaf is None else leaf for leaf in self._static]
         return jax.tree.unflatten(self._tree, leaves)
 
-    def run(self, walk: Walk, finds_nan: bool) -> tuple[Values, jax.Array, jax.Array]:
-        """Results, record, and whether a result is NaN. Only a real success changes a Ref."""
+    def run(self, interpreter: Interpreter, finds_nan: bool) -> tuple[Values, jax.Array, jax.Array]:
+        """Results, record, and whether a result is NaN. Failures and dry runs change no Ref."""
         before = [ref[...] for ref in self.refs]
-        results, record = walk.run(self.jaxpr, (), [])
+        results, record = interpreter.run(self.jaxpr, (), [])
         after = [ref[...] for ref in self.refs]
         has_nan = any_nan([*results, *after] if finds_nan else [])
-        undo = walk.repeating | has_nan | (record[0] != 0)
+        undo = interpreter.dry_run | has_nan | (record[0] != 0)
         for ref, old, new in zip(self.refs, before, after, strict=True):
-            ref[...] = jnp.where(undo, old, new)
+            ref[...] = _restored(new, old, undo)
         return results, record, has_nan
+
+
+@in_working_memory
+def _restored(new: jax.Array, old: jax.Array, undo: jax.Array) -> jax.Array:
+    return jnp.where(undo, in_device_memory(old), new)
 
 
 def _is_traced(leaf: Any) -> bool:
@@ -66,45 +71,53 @@ def may_be_nan(value: Any) -> bool:
     )
 
 
+def is_nan(value: Any) -> jax.Array:
+    return jnp.isnan(in_device_memory(value))
+
+
 def any_nan(values: Values) -> jax.Array:
-    return jnp.array([jnp.isnan(each).any() for each in values if may_be_nan(each)], bool).any()
+    return jnp.array([is_nan(each).any() for each in values if may_be_nan(each)], bool).any()
 
 
 class _Site(NamedTuple):
     check: Check
     mapped_axes: int
-    nesting: Nesting
+    path: EquationPath
 
 
-class _Collector(Walk):
+class _Collector(Interpreter):
     """Carries out jtensor's checks and, if strict, those of the user's reads."""
 
     record_words = 32
     stops_loops = True
 
-    def __init__(self, strict: bool, repeating: bool) -> None:
-        super().__init__(repeating)
+    def __init__(self, strict: bool, dry_run: bool) -> None:
+        super().__init__(dry_run)
         self._strict = strict
         self.sites: list[_Site] = []
 
-    def watches(self, nesting: Nesting) -> bool:
-        return nesting[-1].primitive is marker or (self._strict and bool(default_read(nesting)))
+    def watches(self, path: EquationPath) -> bool:
+        return path[-1].primitive is marker or (self._strict and bool(user_read(path)))
 
-    def visit(self, nesting: Nesting, operands: Values) -> Step:
-        equation, records = nesting[-1], []
+    def visit(self, path: EquationPath, operands: Values) -> Step:
+        equation, records = path[-1], []
         if equation.primitive is marker:
-            return operands, self._numbered(operands[0], equation.params["check"], nesting)
-        for *_, inner in within(nesting):
-            if inner.primitive is marker:
-                raise out_of_reach(inner.params["check"].function, _construct(equation))
-        if self._strict and (name := default_read(nesting)):
+            return operands, self._numbered(operands[0], equation.params["check"], path)
+        for inner in list(descendants(path))[1:]:
+            if inner[-1].primitive is marker:
+                raise out_of_reach(inner[-1].params["check"].function, _construct(equation))
+            # A Ref that is out of reach belongs to a Pallas kernel, which masks its own reads.
+            if self._strict and user_read(inner) not in (None, internals.REF_INDEXING):
+                message = f"checked: strict=True cannot check reads inside {_construct(equation)}"
+                warnings.warn(message, stacklevel=1)
+        if self._strict and (name := user_read(path)):
             for words, check in read_records(equation, operands, name):
-                records.append(self._numbered(words, check, nesting))
+                records.append(self._numbered(words, check, path))
         return evaluate(equation, operands), self.earliest(records)
 
-    def _numbered(self, records: jax.Array, check: Check, nesting: Nesting) -> jax.Array:
+    def _numbered(self, records: jax.Array, check: Check, path: EquationPath) -> jax.Array:
         """One record of the common length, whose code counts the sites from 1."""
-        self.sites.append(_Site(check, records.ndim - 1, nesting))
+        self.sites.append(_Site(check, records.ndim - 1, path))
         words = first_record(records)
         code = words[:1] * np.uint32(len(self.sites))
         blank = np.zeros(self.record_words, np.uint32)
@@ -113,7 +126,8 @@ class _Collector(Walk):
 
 def _construct(equation: Any) -> str:
     name = equation.primitive.name
-    return "a while_loop whose condition depends on a vmap axis" if name == "while" else name
+    is_while = name == internals.WHILE
+    return "a while_loop whose condition depends on a vmap axis" if is_while else name
 
 
 @jax.tree_util.register_dataclass
@@ -126,7 +140,7 @@ class Outcome:
     explain: Callable[[np.ndarray], Exception] = field(metadata={"static": True})
 
     def raise_if_failed(self) -> bool:
-        """Wait for the program. Returns whether it is left to explain a NaN."""
+        """Wait for the program. If every check passed, return whether a result holds NaN."""
         words = on_host(self.words, "the outcome")
         if words[1]:
             raise self.explain(words[1:])
@@ -134,16 +148,16 @@ class Outcome:
 
 
 def run_checks(
-    program: Program, strict: bool, finds_nan: bool, repeating: bool
+    call: TracedCall, strict: bool, finds_nan: bool, dry_run: bool
 ) -> tuple[Outcome, Any]:
-    collector = _Collector(strict, repeating)
-    results, record, has_nan = program.run(collector, finds_nan)
+    collector = _Collector(strict, dry_run)
+    results, record, has_nan = call.run(collector, finds_nan)
     sites = collector.sites
 
     def explain(record: np.ndarray) -> Exception:
-        check, mapped_axes, nesting = sites[record[0] - 1]
+        check, mapped_axes, path = sites[record[0] - 1]
         error, position = check.exception(record[1:], mapped_axes)
-        return add_source(error, nesting, position)
+        return add_source(error, path, position)
 
     words = jnp.concatenate([has_nan.astype(np.uint32)[None], record])
-    return Outcome(words, explain), program.result(results)
+    return Outcome(words, explain), call.result(results)

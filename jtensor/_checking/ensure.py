@@ -16,9 +16,7 @@ Arrays = TypeVar("Arrays")
 
 
 def ensure(x: Arrays, condition: ArrayLike | bool, message: str) -> Arrays:
-    r"""Return ``x``, provided that a condition holds everywhere.
-
-    .. math:: \operatorname{ensure}(x, c) = x \quad \text{if } c_i \text{ for all } i
+    """Return ``x``, provided that a condition holds everywhere.
 
     A False is a bad value. It raises when concrete or under `checked`, and under plain ``jit`` it
     poisons all of ``x`` and its gradient, so go on with the result.

@@ -12,18 +12,21 @@ import jax.numpy as jnp
 from jax.extend import core
 from jax.interpreters import batching, mlir
 
+from jtensor._checking.internals import DEBUG_EFFECTS
+
 marker = core.Primitive("jtensor_check")
 
 # An effect keeps a check whose result is unused. Every transformation allows that of `jax.debug`.
-_EFFECTS = set(jax.make_jaxpr(lambda: jax.debug.callback(lambda: None))().effects)
-marker.def_effectful_abstract_eval(lambda record, check: (record, _EFFECTS))
+marker.def_effectful_abstract_eval(lambda record, check: (record, DEBUG_EFFECTS))
 
 
-def _mapped(records: list[jax.Array], axes: list[int], check: Any) -> tuple[jax.Array, int]:
+def _batched(_axis_data: Any, records: list[jax.Array], axes: list[Any], check: Any) -> Any:
+    if axes[0] is None:
+        return marker.bind(records[0], check=check), None
     return marker.bind(jnp.moveaxis(records[0], axes[0], 0), check=check), 0
 
 
-batching.primitive_batchers[marker] = _mapped
+batching.fancy_primitive_batchers[marker] = _batched
 
 
 def _refuse(*_: Any, check: Any) -> NoReturn:

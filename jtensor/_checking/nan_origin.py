@@ -1,9 +1,12 @@
 """Finding the operation whose NaN reaches a result, once one has been seen.
 
 Valid programs make NaNs and mask them away, so the first NaN proves nothing. The search runs the
-program many times. It *heals* one more operation each time, the first whose result has a NaN, by
-putting 1 there, until the results are clean. Then it undoes each healing in turn: the first
-operation that alone brings the NaN back is the origin.
+program many times. Each run *patches* one more operation, the first whose result has a NaN, to give
+1 there, until the results are clean. Then it leaves out each patch in turn: the first operation
+that alone brings the NaN back is the origin.
+
+A patch replaces only the NaNs that its operation makes, and lets those of its operands through.
+Otherwise an infinity that makes NaN in several layers would be blamed on the last of them.
 """
 
 from collections.abc import Callable
@@ -15,59 +18,77 @@ import numpy as np
 from jax import lax
 from jax.extend.core import Literal
 
-from jtensor._checking.collecting import Outcome, Program, any_nan, may_be_nan
+from jtensor._arguments.placement import in_working_memory
+from jtensor._checking.collecting import Outcome, TracedCall, any_nan, is_nan, may_be_nan
+from jtensor._checking.internals import EquationPath, descendants
+from jtensor._checking.interpreter import Interpreter, Step, Values, evaluate
 from jtensor._checking.marker import marker
-from jtensor._checking.sources import Nesting, add_source, lines_of
-from jtensor._checking.walking import Step, Values, Walk, evaluate, within
+from jtensor._checking.sources import add_source, jtensor_function, user_frames
 from jtensor._kernels import kernel, spec_of
 
 # Far more operations than XLA can compile.
-_MOST_SITES = 2**20
+_MAX_SITES = 2**20
 # These make no NaN of their own, and leaving them out shortens the compilation.
 _PASS_NAN_ON = {
     *("broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "copy", "stop_gradient"),
     *("slice", "dynamic_slice", "dynamic_update_slice", "concatenate", "split", "pad", "stack"),
     *("select_n", "max", "min", "reduce_max", "reduce_min", "neg", "abs", "sign", "square"),
     *("exp", "tanh", "logistic", "integer_pow", "iota", "optimization_barrier", "name"),
+    "device_put",
 }
+# Which NaNs a site replaces. The last is for the first operation that meets an argument's NaN.
+_NO_PATCH, _PATCH_NEW, _PATCH_ALL = np.arange(3, dtype=np.uint32)
 
 
-class _Healer(Walk):
-    """Records the first NaN that is not healed: its site, and its place in row-major order."""
+class _Site(NamedTuple):
+    """One result of one equation."""
 
-    record_words = 2
+    path: EquationPath
+    shape: tuple[int, ...]
+
+
+class _Patcher(Interpreter):
+    """Records the first NaN that is left: its site, its flat index and the patch that it needs."""
+
+    record_words = 3
     stops_loops = False
     shared: jax.Array
-    """Whether each site is healed."""
+    """The patch of each site."""
 
-    def __init__(self, healed: jax.Array, sites: list[tuple[Nesting, tuple[int, ...]]]) -> None:
-        super().__init__(repeating=True)
-        self.shared, self._sites = healed, sites
+    def __init__(self, patches: jax.Array, sites: list[_Site]) -> None:
+        super().__init__(dry_run=True)
+        self.shared, self._sites = patches, sites
 
-    def watches(self, nesting: Nesting) -> bool:
-        equation = nesting[-1]
+    def watches(self, path: EquationPath) -> bool:
+        equation = path[-1]
         if equation.primitive.name in _PASS_NAN_ON:
             literals = [atom.val for atom in equation.invars if isinstance(atom, Literal)]
             return any(np.any(each != each) for each in literals)
         return equation.primitive is marker or any(_is_inexact(v.aval) for v in equation.outvars)
 
-    def rule_for(self, nesting: Nesting) -> Callable[[Nesting, Values], Step]:
+    def rule_for(self, path: EquationPath) -> Callable[[EquationPath, Values], Step]:
         """A construct with no line of the user's inside is one site, which compiles faster."""
-        for *_, inner in within(nesting):
-            if inner.primitive is marker or self.must_see(inner):
-                return super().rule_for(nesting)
-            if inner is not nesting[-1] and lines_of((inner,)):
-                return super().rule_for(nesting)
+        for *_, inner in descendants(path):
+            if inner.primitive is marker or self.needs_rewriting(inner):
+                return super().rule_for(path)
+            if inner is not path[-1] and user_frames((inner,)):
+                return super().rule_for(path)
         return self.visit
 
-    def visit(self, nesting: Nesting, operands: Values) -> Step:
-        equation, records = nesting[-1], []
-        results = list(operands if equation.primitive is marker else evaluate(equation, operands))
+    def visit(self, path: EquationPath, operands: Values) -> Step:
+        equation, records = path[-1], []
+        if equation.primitive is marker:
+            return operands, self.passed()
+        results = list(evaluate(equation, operands))
+        # What is still NaN without NaN in the operands is this operation's own.
+        own = results if equation.effects else evaluate(equation, list(map(_cleaned, operands)))
         for index, result in enumerate(results):
             if may_be_nan(result) and np.size(result):
-                self._sites.append((nesting, np.shape(result)))
-                code = len(self._sites)
-                results[index], record = _heal(result, self.shared[code], np.uint32(code))
+                self._sites.append(_Site(path, np.shape(result)))
+                code = np.uint32(len(self._sites))
+                nans = is_nan(result), is_nan(own[index])
+                replaced, record = _split_nans(*nans, self.shared[code], code)
+                results[index] = _with_ones(result, replaced)
                 records.append(record)
         return results, self.earliest(records)
 
@@ -76,54 +97,77 @@ def _is_inexact(aval: Any) -> bool:
     return jnp.issubdtype(getattr(aval, "dtype", bool), jnp.inexact)
 
 
-@kernel(layout=lambda x, *_: ([spec_of(x)], []))
-def _heal(x: jax.Array, healed: jax.Array, code: jax.Array) -> tuple[jax.Array, jax.Array]:
-    nan = jnp.isnan(x)
-    first = jnp.min(lax.iota(np.uint32, x.size), where=nan.ravel() & ~healed, initial=x.size)
-    record = jnp.stack([jnp.where(first == x.size, 0, code), first])
-    return jnp.where(nan & healed, np.ones((), x.dtype), x), record
+def _cleaned(operand: Any) -> Any:
+    is_computed = isinstance(operand, jax.core.Tracer) and may_be_nan(operand)
+    return _with_ones(operand, is_nan(operand)) if is_computed else operand
+
+
+@kernel()
+@in_working_memory
+def _with_ones(x: jax.Array, where: jax.Array) -> jax.Array:
+    return jnp.where(where, np.ones((), x.dtype), x)
+
+
+@kernel(layout=lambda nan, *_: ([spec_of(nan)], []))
+def _split_nans(
+    nan: jax.Array, new: jax.Array, patch: jax.Array, code: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The NaNs that a patch replaces, and a record of the first one that it leaves."""
+    replaced = nan & jnp.where(new, patch >= _PATCH_NEW, patch == _PATCH_ALL)
+    left = nan & ~replaced
+    first = jnp.min(lax.iota(np.uint32, nan.size), where=left.ravel(), initial=nan.size)
+    needed = jnp.where(jnp.any(left & ~new), _PATCH_ALL, _PATCH_NEW)
+    return replaced, jnp.stack([jnp.where(first == nan.size, 0, code), first, needed])
 
 
 class _Search(NamedTuple):
-    turn_of_site: jax.Array
-    """When each site was healed, counting from 1."""
-    turns: jax.Array
-    undone: jax.Array
-    """The turn whose healing is left out, or 0 while the results are not yet clean."""
+    patches: jax.Array
+    order: jax.Array
+    """For each site, the number of the run that patched it, counting from 1."""
+    count: jax.Array
+    """Of the patches so far."""
+    left_out: jax.Array
+    """The number of the patch that this run leaves out, or 0 until the results are clean."""
     record: jax.Array
     finished: jax.Array
 
 
-def find_origin(program: Program) -> Outcome:
+def find_origin(call: TracedCall) -> Outcome:
     """An outcome that always raises."""
-    sites: list[tuple[Nesting, tuple[int, ...]]] = []
+    sites: list[_Site] = []
 
-    def step(search: _Search) -> _Search:
-        turn_of_site, turns, undone = search[:3]
-        healer = _Healer((turn_of_site != 0) & (turn_of_site != undone), sites)
-        _, record, has_nan = program.run(healer, finds_nan=True)
-        heals = (undone == 0) & has_nan & (record[0] != 0)
-        finished = ~heals & (has_nan | (undone == turns))
-        turn_of_site = turn_of_site.at[record[0]].max(jnp.where(heals, turns + 1, 0))
-        turns, undone = jnp.where(heals, turns + 1, turns), jnp.where(heals, undone, undone + 1)
-        return _Search(turn_of_site, turns, undone, jnp.where(has_nan, record, 0), finished)
+    def run_again(search: _Search) -> _Search:
+        patches, order, count, left_out = search[:4]
+        patcher = _Patcher(jnp.where(order == left_out, _NO_PATCH, patches), sites)
+        _, record, has_nan = call.run(patcher, finds_nan=True)
+        code, _, needed = record
+        adds_patch = (left_out == 0) & has_nan & (code != 0)
+        return _Search(
+            patches=patches.at[code].max(jnp.where(adds_patch, needed, _NO_PATCH)),
+            order=order.at[code].max(jnp.where(adds_patch, count + 1, 0)),
+            count=jnp.where(adds_patch, count + 1, count),
+            left_out=jnp.where(adds_patch, left_out, left_out + 1),
+            record=jnp.where(has_nan, record, 0),
+            finished=~adds_patch & (has_nan | (left_out == count)),
+        )
 
-    record, zero = jnp.zeros(2, np.uint32), jnp.zeros((), np.int32)
-    if program.can_repeat:
-        start = _Search(jnp.zeros(_MOST_SITES, np.int32), zero, zero, record, jnp.array(False))
-        record = lax.while_loop(lambda search: ~search.finished, step, start).record
-    can_repeat, given = program.can_repeat, any_nan(program.jaxpr.consts).astype(np.uint32)
+    record, can_repeat = jnp.zeros(_Patcher.record_words, np.uint32), call.can_repeat
+    if can_repeat:
+        blank, zero = jnp.zeros(_MAX_SITES, np.uint32), jnp.zeros((), np.uint32)
+        start = _Search(blank, blank, zero, zero, record, jnp.array(False))
+        record = lax.while_loop(lambda search: ~search.finished, run_again, start).record
 
     def explain(words: np.ndarray) -> Exception:
-        _, was_given, code, place = words.tolist()
+        _, was_given, code, flat_index, _ = words.tolist()
         message = "checked: a result holds NaN" + ", and so did an argument" * was_given
         if not code:
             reason = "" if can_repeat else "; side effects rule out a search for its origin"
             return FloatingPointError(message + reason)
-        nesting, shape = sites[code - 1]
-        operation = nesting[-1].params.get("name", nesting[-1].primitive.name)
-        message += f"; it first appears in the result of {operation}"
-        position = tuple(map(int, np.unravel_index(place, shape)))
-        return add_source(FloatingPointError(message), nesting, position)
+        path, shape = sites[code - 1]
+        operation = jtensor_function(path) or path[-1].params.get("name", path[-1].primitive.name)
+        message += f"; it first appears in the result of {operation.lstrip('_')}"
+        position = tuple(map(int, np.unravel_index(flat_index, shape)))
+        return add_source(FloatingPointError(message), path, position)
 
-    return Outcome(jnp.concatenate([np.ones(2, np.uint32), given[None], record]), explain)
+    was_given = any_nan(call.jaxpr.consts).astype(np.uint32)
+    return Outcome(jnp.concatenate([np.ones(2, np.uint32), was_given[None], record]), explain)

@@ -14,7 +14,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jtensor._arguments.shapes import is_symbolic
-from jtensor._checking.poison import poison_elements, poison_value, select
+from jtensor._checking.poison_values import poison_elements, poison_value, select
 
 _TILE = 8
 
@@ -36,17 +36,17 @@ ad.defjvp(poison_unless, lambda tangent, _result, passed: poison_unless.bind(tan
 ad.primitive_transposes[poison_unless] = _transpose
 
 
-def _mapped(operands: list[jax.Array], axes: list[int | None]) -> tuple[jax.Array, int | None]:
+def _batched(_axis_data: Any, operands: list[jax.Array], axes: list[int | None]) -> Any:
     if axes[1] is None:
         return poison_unless.bind(*operands), axes[0]
     return jax.vmap(poison_elements, tuple(axes))(*operands), 0
 
 
-batching.primitive_batchers[poison_unless] = _mapped
+batching.fancy_primitive_batchers[poison_unless] = _batched
 
 
 def _by_loop(result: jax.Array, passed: jax.Array) -> jax.Array:
-    """A loop over small tiles, which makes no turn if all is well.
+    """A loop over small tiles, which has no iterations if the checks passed.
 
     XLA compiles a scan whose body touches few bytes into one CPU kernel, several times faster than
     its parts. A branch that could fill the array would count as touching all of it.

@@ -1,7 +1,7 @@
 """How a check is recorded in a traced program, and how its record becomes an exception again.
 
-A record is a vector of words: a code, which is 0 if the check passed, then the bits of the values
-that failed it, then their position.
+A record is a vector of 32-bit words: a code, which is 0 if the check passed, then the bits of the
+values that failed it, then their position.
 """
 
 import string
@@ -48,9 +48,9 @@ def named_in(message: str) -> tuple[int, ...]:
     return tuple(sorted({int(part[1]) for part in string.Formatter().parse(message) if part[1]}))
 
 
-def fill_in(message: str, culprits: dict[int, Any]) -> str:
-    last = max(culprits, default=-1)
-    return message.format(*(show(culprits.get(index)) for index in range(last + 1)))
+def fill_in(message: str, failing: dict[int, Any]) -> str:
+    last = max(failing, default=-1)
+    return message.format(*(show(failing.get(index)) for index in range(last + 1)))
 
 
 def recorded(
@@ -60,12 +60,11 @@ def recorded(
     function: str,
     message: str,
 ) -> tuple[jax.Array, Check]:
-    """The record of a verdict, and the key to reading it."""
+    """The record of a verdict, and the `Check` that turns it into an exception."""
     shown = {index: operands[index] for index in named_in(message)}
     layout = np.dtype([(str(index), _word_dtype(each.dtype)) for index, each in shown.items()])
-    return _record(passed, list(shown.values())), Check(
-        kind, function, message, layout, passed.ndim
-    )
+    check = Check(kind, function, message, layout, passed.ndim)
+    return _record(in_device_memory(passed), list(map(in_device_memory, shown.values()))), check
 
 
 @kernel(layout=lambda _passed, _shown: [])
@@ -101,6 +100,12 @@ def only(mask: jax.Array, values: jax.Array) -> jax.Array:
     if not values.ndim:
         return values
     return jnp.sum(jnp.broadcast_to(values, mask.shape), where=mask, dtype=values.dtype)
+
+
+def in_device_memory(value: Any) -> Any:
+    """JAX cannot combine an array that was offloaded to the host with one on the device."""
+    device = jax.memory.Space.Device
+    return value if jax.typeof(value).memory_space == device else jax.device_put(value, device)
 
 
 def _word_dtype(dtype: np.dtype) -> np.dtype:

@@ -48,13 +48,13 @@ def require(
             passed = np.asarray(test(*arrays, *settings))
         if passed.all():
             return None
-        culprits = [array.flat[passed.argmin()] for array in arrays]
+        failing = [array.flat[passed.argmin()] for array in arrays]
     else:
         operands = [_for_device(each) for each in operands]
         if _on_host(_run_now(_all_pass, operands, test, settings)):
             return None
-        culprits = list(map(_on_host, _run_now(_culprits, operands, test, settings)))
-    raise error(kind, fill_in(message, dict(enumerate(culprits))))
+        failing = list(map(_on_host, _run_now(_first_failing, operands, test, settings)))
+    raise error(kind, fill_in(message, dict(enumerate(failing))))
 
 
 def _marked(
@@ -64,7 +64,8 @@ def _marked(
     from jtensor._checking.marker import marker  # Needs jax.extend, which is slow to import.
 
     record, check = recorded(verdict, operands, kind, called_function(), message)
-    # No change of value. Effects alone do not keep an equation when JAX 0.10 splits a scan.
+    # This leaves the verdict as it is, but makes it depend on the marker. Differentiating a scan in
+    # JAX 0.10 drops an equation whose result is unused, even if it has an effect.
     return verdict | (marker.bind(record, check=check)[0] == 0)
 
 
@@ -110,7 +111,7 @@ def _all_pass(operands: list[jax.Array], test: Callable[..., Any], settings: tup
 
 
 @kernel("test", "settings")
-def _culprits(
+def _first_failing(
     operands: list[jax.Array], test: Callable[..., Any], settings: tuple
 ) -> list[jax.Array]:
     """The operands at the first element that did not pass."""

@@ -1,52 +1,67 @@
 """The compiled programs behind a checked function, and the order in which a call runs them."""
 
+import contextlib
 import functools
 import inspect
 import types
+import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jtensor._arguments.dtypes import KIND, available
 from jtensor._arguments.host import host_cast
-from jtensor._checking.collecting import Outcome, Program, run_checks
+from jtensor._checking.collecting import Outcome, TracedCall, run_checks
+from jtensor._checking.internals import require_strict_support, warn_if_stacks_are_unreadable
 from jtensor._checking.marker import refuse_to_run
 from jtensor._checking.nan_origin import find_origin
+from jtensor._checking.nnx_updates import require_updates_returned, snapshot_modules
 from jtensor._checking.reports import checking
 
-Programs = dict[str, Any]
-"""Jitted, lowered or compiled functions of the user's arguments, by their job.
+Function = Callable[..., Any]
 
-``keeping`` gives an outcome and the result. ``rehearsal`` gives only the outcome, and goes before
-``donating``, which is ``keeping`` with donation. ``origin`` explains a NaN.
-"""
+
+class Settings(NamedTuple):
+    jit: Function
+    strict: bool
+    jit_options: dict[str, Any]
+
+    def options_without(self, *prefixes: str) -> dict[str, Any]:
+        return {key: each for key, each in self.jit_options.items() if not key.startswith(prefixes)}
+
+
+class Programs(NamedTuple):
+    """Jitted, lowered or compiled functions of the user's arguments."""
+
+    undonated: Any
+    """Gives the outcome of the checks, and the result."""
+    donating: Any = None
+    """The same with donation, for when ``checks_only`` has passed."""
+    checks_only: Any = None
+    """Gives the outcome, or None if side effects rule out running the function twice."""
+    nan_search: Any = None
+
+    def map(self, function: Function) -> "Programs":
+        return Programs(*(None if each is None else function(each) for each in self))
 
 
 class Checked:
-    """``nested`` is ``fn`` under plain ``jit``, which traces it once for all the programs."""
+    """What `checked` returns."""
 
-    def __init__(
-        self,
-        nested: Callable[..., Any],
-        fn: Callable[..., Any],
-        jit: Callable[..., Any],
-        strict: bool,
-        options: dict[str, Any],
-    ) -> None:
-        functools.update_wrapper(self, fn, updated=())
-        self._nested, self._strict = nested, strict
-        self._static = _static_arguments(fn, options)
+    def __init__(self, fn: Function, settings: Settings) -> None:
+        functools.update_wrapper(self, fn, updated=())  # This also keeps fn alive.
+        self._strict = settings.strict
+        self._plain, self._programs_for = _cached_jits(fn, settings)
+        self._static = _static_arguments(fn, settings.jit_options)
         # Equinox keeps Python numbers as they are.
-        self._narrowed = (np.ndarray, np.generic) + (int, float, complex) * (jit is jax.jit)
-        self._by_finds_nan = functools.cache(
-            functools.partial(_jitted_programs, nested, fn, jit, strict, options)
-        )
+        numbers = (int, float, complex) if settings.jit is jax.jit else ()
+        self._narrowed = (np.ndarray, np.generic, *numbers)
 
     def _programs(self) -> Programs:
         # JAX's own search for a NaN would stop inside the checks, far from the user's line.
-        return self._by_finds_nan(self._strict or jax.debug_nans.value)
+        return self._programs_for(self._strict or jax.debug_nans.value)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if checking.value is not None:
@@ -55,20 +70,20 @@ class Checked:
                     "checked: strict=True must be given to the outermost checked function, got it "
                     "only on an inner one; move it out"
                 )
-            return self._nested(*args, **kwargs)
+            return self._plain(*args, **kwargs)
         arguments = (*enumerate(args), *kwargs.items())
         leaves = jax.tree.leaves([value for key, value in arguments if key not in self._static])
         if _any_traced(leaves):
             refuse_to_run()
-            return self._nested(*args, **kwargs)
+            return self._plain(*args, **kwargs)
         _require_intact(leaves, self._narrowed)
         return _run(self._programs(), args, kwargs)
 
-    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+    def __get__(self, instance: object, owner: type | None = None) -> Function:
         return self if instance is None else types.MethodType(self, instance)
 
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._nested.eval_shape(*args, **kwargs)  # type: ignore[attr-defined]
+        return self._plain.eval_shape(*args, **kwargs)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> "Stage":
         return Stage(self._programs(), self._narrowed).trace(*args, **kwargs)
@@ -84,90 +99,125 @@ class Stage:
         self._programs, self._narrowed = programs, narrowed
 
     def __getattr__(self, name: str) -> Any:
-        programs = vars(self).get("_programs", {})
-        return getattr(programs.get("donating", programs.get("keeping")), name)
-
-    def _each(self, advance: Callable[[Any], Any]) -> "Stage":
-        return Stage({job: advance(each) for job, each in self._programs.items()}, self._narrowed)
+        programs = object.__getattribute__(self, "_programs")
+        return getattr(programs.donating or programs.undonated, name)
 
     def trace(self, /, *args: Any, **kwargs: Any) -> "Stage":
-        return self._each(lambda program: program.trace(*args, **kwargs))
+        return Stage(self._programs.map(lambda each: each.trace(*args, **kwargs)), self._narrowed)
 
     def lower(self, /, *args: Any, **kwargs: Any) -> "Stage":
-        return self._each(lambda program: program.lower(*args, **kwargs))
+        return Stage(self._programs.map(lambda each: each.lower(*args, **kwargs)), self._narrowed)
 
     def compile(self, /, *args: Any, **kwargs: Any) -> "Stage":
-        def when_needed(lowered: Any) -> Callable[..., Any]:
+        programs = self._programs
+        usual = [programs.checks_only, programs.donating or programs.undonated]
+
+        def now_or_when_needed(lowered: Any) -> Function:
             compiled = functools.cache(lambda: lowered.compile(*args, **kwargs))
+            if any(lowered is each for each in usual):
+                return compiled()
             return lambda *arguments, **keywords: compiled()(*arguments, **keywords)
 
-        usual = ("rehearsal", "donating") if "donating" in self._programs else ("keeping",)
-        programs = {
-            job: each.compile(*args, **kwargs) if job in usual else when_needed(each)
-            for job, each in self._programs.items()
-        }
-        return Stage(programs, self._narrowed)
+        return Stage(programs.map(now_or_when_needed), self._narrowed)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         _require_intact(jax.tree.leaves((args, kwargs)), self._narrowed)
         return _run(self._programs, args, kwargs)
 
 
-def _jitted_programs(
-    nested: Callable[..., Any],
-    fn: Callable[..., Any],
-    jit: Callable[..., Any],
-    strict: bool,
-    options: dict[str, Any],
-    finds_nan: bool,
-) -> Programs:
-    def jitted(finish: Callable[[Program], Any], options: dict[str, Any]) -> Any:
+Jits = tuple[Any, Callable[[bool], Programs]]
+"""A function under plain ``jit``, and its programs with and without the search for NaN."""
+
+# By the function's id. As in jit's own cache, an entry lasts as long as its function.
+_JITS: dict[int, list[tuple[Settings, Jits]]] = {}
+
+
+def _cached_jits(fn: Function, settings: Settings) -> Jits:
+    try:
+        weak = weakref.proxy(fn)
+    except TypeError:
+        return _make_jits(_guarded(fn, fn), settings)
+    if id(fn) not in _JITS:
+        weakref.finalize(fn, _JITS.pop, id(fn), None)
+    entries = _JITS.setdefault(id(fn), [])
+    for earlier, jits in entries:
+        if earlier == settings:
+            return jits
+    entries.append((settings, jits := _make_jits(_guarded(weak, fn), settings)))
+    return jits
+
+
+def _guarded(fn: Function, original: Function) -> Function:
+    """``fn`` with the signature of ``original``, raising if it would lose an NNX update."""
+
+    @functools.wraps(fn, updated=())
+    def call(*args: Any, **kwargs: Any) -> Any:
+        before = snapshot_modules((args, kwargs))
+        result = fn(*args, **kwargs)
+        require_updates_returned(before, result)
+        return result
+
+    with contextlib.suppress(ValueError):  # Some built-in functions have none.
+        vars(call)["__signature__"] = inspect.signature(original)
+    return call
+
+
+def _make_jits(fn: Function, settings: Settings) -> Jits:
+    # All the programs call this one jit, so that fn is traced only once.
+    plain = settings.jit(fn, **settings.options_without("donate", "compiler_options"))
+    return plain, functools.cache(functools.partial(_make_programs, plain, fn, settings))
+
+
+def _make_programs(plain: Function, fn: Function, settings: Settings, finds_nan: bool) -> Programs:
+    jit, strict, options = settings
+    warn_if_stacks_are_unreadable()
+    if strict:
+        require_strict_support()
+
+    def jitted(run: Callable[[TracedCall], Any], options: dict[str, Any]) -> Any:
         @functools.wraps(fn, updated=())
         def call(*args: Any, **kwargs: Any) -> Any:
             with checking("strict" if strict else "values"), jax.disable_jit(False):
-                return finish(Program(lambda: nested(*args, **kwargs)))
+                return run(TracedCall(lambda: plain(*args, **kwargs)))
 
-        if not jax.tree_util.all_leaves([fn]):  # Equinox warns of a function that wraps a module.
-            vars(call).update(__signature__=inspect.signature(vars(call).pop("__wrapped__")))
         return jit(call, **options)
 
-    def in_full(program: Program) -> tuple[Outcome, Any]:
-        return run_checks(program, strict, finds_nan, repeating=False)
+    def in_full(call: TracedCall) -> tuple[Outcome, Any]:
+        return run_checks(call, strict, finds_nan, dry_run=False)
 
-    def rehearse(program: Program) -> Outcome | None:
-        return run_checks(program, strict, False, repeating=True)[0] if program.can_repeat else None
+    def checks_only(call: TracedCall) -> Outcome | None:
+        return run_checks(call, strict, False, dry_run=True)[0] if call.can_repeat else None
 
-    if "out_shardings" in options:
-        options = options | {"out_shardings": (None, options["out_shardings"])}
-    undonated = {key: value for key, value in options.items() if not key.startswith("donate")}
-    outcome_only = {key: value for key, value in undonated.items() if key != "out_shardings"}
-    programs = {"keeping": jitted(in_full, undonated)}
+    undonated = settings.options_without("donate")
+    no_result = settings.options_without("donate", "out_shardings")
+    # The outcome goes before the result, and its sharding is left to the compiler.
+    shardings = {key: (None, options[key]) for key in options.keys() & {"out_shardings"}}
+    main = jitted(in_full, undonated | shardings)
     if finds_nan:
         # A NaN shows only in the results, when donated arguments would already be lost.
-        programs["origin"] = jitted(find_origin, outcome_only)
-    elif len(undonated) < len(options):
-        programs["rehearsal"] = jitted(rehearse, outcome_only)
-        programs["donating"] = jitted(in_full, options)
-    return programs
+        return Programs(main, nan_search=jitted(find_origin, no_result))
+    if len(undonated) == len(options):
+        return Programs(main)
+    return Programs(main, jitted(in_full, options | shardings), jitted(checks_only, no_result))
 
 
 def _run(programs: Programs, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if jax.debug_nans.value:
         with jax.debug_nans(False):
             return _run(programs, args, kwargs)
-    main = programs["keeping"]
-    if "rehearsal" in programs and (rehearsal := programs["rehearsal"](*args, **kwargs)):
-        _conclude(rehearsal, None)
-        main = programs["donating"]
+    main = programs.undonated
+    if programs.checks_only and (outcome := programs.checks_only(*args, **kwargs)):
+        _raise_if_failed(outcome, None)
+        main = programs.donating
     outcome, result = main(*args, **kwargs)
-    if _conclude(outcome, result):
+    if _raise_if_failed(outcome, result):
         del result
-        programs["origin"](*args, **kwargs).raise_if_failed()
+        programs.nan_search(*args, **kwargs).raise_if_failed()
     return result
 
 
-def _conclude(outcome: Outcome, result: Any) -> bool:
-    """Raise a failed check's exception. Returns whether a result holds NaN."""
+def _raise_if_failed(outcome: Outcome, result: Any) -> bool:
+    """Otherwise, return whether a result holds NaN."""
     if _any_traced(jax.tree.leaves((outcome, result))):  # The function closes over a tracer.
         refuse_to_run()
         return False
@@ -187,7 +237,7 @@ def _require_intact(leaves: list[Any], narrowed: tuple[type, ...]) -> None:
                 host_cast(values, available(values.dtype), "each argument")
 
 
-def _static_arguments(fn: Callable[..., Any], options: dict[str, Any]) -> set[int | str]:
+def _static_arguments(fn: Function, options: dict[str, Any]) -> set[int | str]:
     """Positions and names, each completed from the other, as ``jax.jit`` does."""
     static: set[int | str] = set()
     for given in (options.get("static_argnums"), options.get("static_argnames")):

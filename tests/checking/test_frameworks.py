@@ -1,6 +1,7 @@
 """`checked` on real training steps of Flax NNX and Equinox."""
 
 import functools
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -121,6 +122,79 @@ def test_nnx_code_that_jax_jit_accepts(nnx):
     wanted = jax.jit(pure)(start(), IDS)[0]
     np.testing.assert_allclose(jt.checked(pure)(start(), IDS)[0], wanted, rtol=1e-5)
     failure(IndexError, jt.checked(pure), start(), BAD)
+
+
+def test_an_update_that_jax_jit_would_lose_is_refused(nnx, eqx):
+    start, step = nnx_training(nnx, jtensor_loss)
+
+    def returns_only_the_optimizer(model, optimizer, *batch):
+        return step(model, optimizer, *batch), optimizer
+
+    for guarded in (
+        jt.checked(step),
+        jt.checked(step, jit=eqx.filter_jit),
+        jt.checked(lambda *arguments: nnx.jit(step)(*arguments)),
+        jt.checked(returns_only_the_optimizer),
+    ):
+        with pytest.raises(TypeError, match=r"changes its Model argument.*jit=nnx\.jit"):
+            guarded(*start(), IDS, IDS, 1.0)
+    with pytest.raises(TypeError, match=r"jit=nnx\.jit"):
+        jt.checked(lambda state: state["rngs"].normal(()))({"rngs": nnx.Rngs(0)})
+
+
+def test_nnx_code_that_loses_no_update_needs_no_nnx_jit(nnx):
+    model = nnx_training(nnx, jtensor_loss)[0]()[0]
+    graph, state = nnx.split(model)
+    functional = jt.checked(lambda state: nnx.merge(graph, state)(IDS, 1.0))
+    np.testing.assert_allclose(functional(state), nnx.clone(model)(IDS, 1.0), atol=1e-4)
+    model.eval()
+    wanted = model(IDS, 1.0)
+    np.testing.assert_allclose(jt.checked(type(model).__call__)(model, IDS, 1.0), wanted, atol=1e-4)
+
+
+def test_other_kinds_of_variable_survive_a_failed_call(nnx):
+    def step(layer, ids):
+        layer.bias[...] += jt.index_select(np.ones(6, "float32"), ids, 0).sum()
+
+    with nnx.var_defaults(ref=True):
+        layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+        jt.checked(step)(layer, IDS)
+        failure(IndexError, jt.checked(step), layer, BAD)
+        assert layer.bias[...].tolist() == [6]
+    with nnx.var_defaults(hijax=True):
+        layer = nnx.Linear(1, 1, rngs=nnx.Rngs(0))
+        # A later Flax itself refuses to set such a variable under jit.
+        refusals = (TypeError, sys.modules["flax.errors"].ImmutableVariableError)
+        for guarded in (jt.checked(step), jt.checked(lambda _, ids: step(layer, ids))):
+            assert "hijax" in str(failure(refusals, guarded, layer, BAD)).lower()
+        assert jt.checked(lambda layer: layer.bias[...] + 1)(layer).tolist() == [1]
+
+
+def test_checks_inside_equinox_noinline(eqx):
+    from equinox.internal import noinline
+
+    table, good, bad = jnp.arange(6, dtype="float32"), IDS[1], BAD[1]
+    read = noinline(lambda table, ids: jt.index_select(table, ids, 0).sum())
+
+    def scanned(table, ids):
+        return jax.lax.map(lambda i: read(table, i), ids).sum()
+
+    for guarded, wanted in (
+        (jt.checked(scanned), 9),
+        (jt.checked(jax.grad(lambda *xs: read(*xs))), [1, 0, 0, 0, 1, 1]),
+        (jt.checked(noinline(lambda table, ids: table[ids].sum()), strict=True), 9),
+    ):
+        assert guarded(table, good).tolist() == wanted
+        assert "got 9" in str(failure(IndexError, guarded, table, bad))
+    with pytest.raises(TypeError, match="noinline"):
+        jt.checked(lambda read: read(table, jnp.array(bad)), jit=eqx.filter_jit)(read)
+
+
+def test_an_equinox_module_can_be_the_function(eqx):
+    embed = eqx.nn.Embedding(6, 4, key=jax.random.key(0))
+    guarded = jt.checked(embed, jit=eqx.filter_jit, strict=True)
+    assert guarded(jnp.array(2)).tolist() == embed.weight[2].tolist()
+    failure(IndexError, guarded, jnp.array(6))
 
 
 def equinox_training(eqx, loss_of):

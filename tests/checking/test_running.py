@@ -1,10 +1,14 @@
 """Calling a checked function: its arguments, its state and its stages."""
 
+import gc
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from failures import failure
+from harness import compilations
 from jax.experimental import io_callback
 
 import jtensor as jt
@@ -129,3 +133,45 @@ def test_printing_keeps_donation_and_other_effects_happen_once():
     assert noisy(jax.debug.callback)
     assert not noisy(lambda callback, ids: io_callback(callback, None, ids))
     assert seen == [1, 1]
+
+
+@pytest.mark.parametrize("options", [{}, {"donate_argnums": [0]}, {"strict": True}])
+def test_checking_a_function_again_compiles_nothing(options):
+    def function(table, ids):
+        return update(table, ids)
+
+    jt.checked(function, **options)(fresh(), GOOD)
+    with compilations() as compiled:
+        for _ in range(2):
+            assert jt.checked(function, **options)(fresh(), GOOD).tolist() == [1, 3, 3]
+    assert compiled == []
+    failure(IndexError, jt.checked(function, **options), fresh(), BAD)
+
+
+def test_other_options_get_their_own_programs():
+    def function(x):
+        return jnp.log(x)
+
+    assert np.isnan(jt.checked(function)(-TABLE)).all()
+    failure(FloatingPointError, jt.checked(function, strict=True), -TABLE)
+
+
+def test_a_function_lives_only_as_long_as_its_checked_forms():
+    def function(table, ids):
+        return update(table, ids)
+
+    alive, guarded = weakref.ref(function), jt.checked(function)
+    del function
+    gc.collect()
+    assert guarded(TABLE, GOOD).tolist() == [1, 3, 3]
+    del guarded
+    gc.collect()
+    assert alive() is None
+
+
+def test_jax_own_errors_name_the_function():
+    def branch(x):
+        return x if x > 0 else -x
+
+    with pytest.raises(jax.errors.TracerBoolConversionError, match=r"branch at .*test_running"):
+        jt.checked(branch)(1.0)

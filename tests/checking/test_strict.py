@@ -5,6 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from failures import failure, marked_lines, notes, position
 from jax import P, lax
@@ -177,3 +178,111 @@ def test_on_a_mesh(axis_type, manual):
         assert function(x, good).tolist() == [[0]] * 4
         assert marked_lines(failure(IndexError, function, x, bad)) == ["read"]
         assert marked_lines(failure(FloatingPointError, function, x, negative)) == ["log"]
+
+
+def test_an_overflow_is_blamed_on_the_first_layer_that_makes_nan_of_it():
+    def model(x):
+        h = x * 300
+        h = h + jax.nn.standardize(h)  # first
+        h = h + jax.nn.standardize(h)  # second
+        h = h + jax.nn.standardize(h)  # third
+        return jax.nn.log_softmax(h)  # last
+
+    x = np.float16([[0, 0.1, 0.2], [0, 300, 0.2]])
+    error = failure(FloatingPointError, strict(model), x)
+    assert (marked_lines(error), position(error)[0]) == (["first"], 1)
+
+
+def test_masked_nans_do_not_take_the_blame_from_an_operation_that_they_pass():
+    def function(x, given):
+        y = jnp.log(x) + given  # masked
+        y = jnp.sqrt(y)  # real
+        return y[2:]
+
+    x, given = np.float32([-1, 1, 0.5]), np.float32([0, np.nan, 0])
+    error = failure(FloatingPointError, strict(function), x, given)
+    assert (marked_lines(error), position(error)) == (["real"], (2,))
+
+
+@pytest.mark.slow
+def test_a_nan_of_a_jtensor_function_has_its_public_name():
+    def attend(x):
+        heads = x.reshape(1, 3, 1, 2)
+        return jt.attention(heads, heads, heads).sum()
+
+    for name, function, x in [
+        ("softmax", lambda x: jt.softmax(x), X * np.inf),
+        ("attention", jax.value_and_grad(attend), X * np.inf),
+        ("sqrt", jax.grad(lambda x: jt.sqrt(x).sum() * 0), X * 0),
+        ("log", jt.log, -X),
+    ]:
+        assert str(failure(FloatingPointError, strict(function), x)).endswith(f"result of {name}")
+
+
+def on_host(x):
+    return jax.device_put(x, jnp.ones(1).sharding.with_memory_kind("pinned_host"))
+
+
+def test_arguments_and_results_in_host_memory():
+    @strict
+    def function(x, ids, kept):
+        y = jnp.log(jax.device_put(x, jax.memory.Space.Device))  # log
+        return jax.device_put(y, jax.memory.Space.Host), x[ids], kept
+
+    x, negative, nan = map(on_host, (X, -X, X * np.nan))
+    good, bad = on_host(np.int32([0])), on_host(np.int32([3]))
+    np.testing.assert_allclose(function(x, good, x)[0], np.log(X), rtol=1e-6)
+    assert marked_lines(failure(FloatingPointError, function, negative, good, x)) == ["log"]
+    assert "argument" in str(failure(FloatingPointError, function, x, good, nan))
+    assert "got 3" in str(failure(IndexError, function, x, bad, x))
+
+
+def test_a_remat_policy_that_offloads():
+    policy = jax.checkpoint_policies.offload_dot_with_no_batch_dims("device", "pinned_host")
+
+    @functools.partial(jax.checkpoint, policy=policy)
+    def layer(x, _):
+        return jnp.sqrt(x @ x.T @ x), None  # root
+
+    function = strict(jax.grad(lambda x: lax.scan(layer, x, length=2)[0].sum()))
+    assert np.isfinite(function(X)).all()
+    assert marked_lines(failure(FloatingPointError, function, -X))[-1] == "root"
+
+
+REF_ACCESSES = {
+    "array": lambda ref, i: ref[i[None]],  # array
+    "scalar": lambda ref, i: ref[i, 0],  # scalar
+    "view": lambda ref, i: ref.at[:, 1:][i],  # view
+    "window": lambda ref, i: ref[jax.ds(i, 1)],  # window
+    "mapped": lambda ref, i: jax.vmap(lambda i: ref[i])(i[None]),  # mapped
+    "set": lambda ref, i: jax.ref.set(ref, i, jnp.zeros(2, "float32")),  # set
+    "add": lambda ref, i: jax.ref.addupdate(ref, i, jnp.ones(2, "float32")),  # add
+}
+
+
+@pytest.mark.parametrize("name", REF_ACCESSES)
+def test_an_index_out_of_range_in_a_ref_raises(name):
+    function, ref = strict(REF_ACCESSES[name]), jax.new_ref(jnp.array(X))
+    for bad in (3, -4):
+        error = failure(IndexError, function, ref, np.int32(bad))
+        assert str(error).endswith(f"[-3, 3) for an axis of size 3, got {bad}")
+        assert marked_lines(error)[-1] == name
+    assert ref[...].tolist() == X.tolist()
+    for good in (2, -3):
+        function(ref, np.int32(good))
+
+
+def test_a_read_that_cannot_be_checked_is_reported():
+    def walk(x, steps):
+        return lax.while_loop(lambda i: i < steps, lambda i: i + x[i], 0 * steps)
+
+    with pytest.warns(UserWarning, match="cannot check reads inside a while_loop"):
+        result = strict(jax.vmap(walk, (None, 0)))(np.ones(3, "int32"), np.int32([1, 2]))
+    assert result.tolist() == [1, 2]
+
+
+def test_minus_100_counts_from_the_end_of_a_large_vocabulary():
+    """The debugging guide says so."""
+    loss = strict(optax.softmax_cross_entropy_with_integer_labels)
+    logits = np.arange(128, dtype="float32")[None]
+    assert loss(logits, np.int32([-100])) == loss(logits, np.int32([28]))
