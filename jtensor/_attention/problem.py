@@ -91,10 +91,12 @@ def map_rows(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
         leaves, tree = jax.tree.flatten(arguments)
         shared = [leaf.shape[0] == 1 for leaf in leaves]
         leaves = [leaf[0] if flag else leaf for leaf, flag in zip(leaves, shared, strict=True)]
-        return jax.vmap(
-            lambda each: map_rows(function, axes - 1)(*jax.tree.unflatten(tree, each)),
-            ([None if flag else 0 for flag in shared],),
-            axis_size=1 if all(shared) else None,
-        )(leaves)
+
+        def inner(leaves: list[jax.Array]) -> Any:
+            return map_rows(function, axes - 1)(*jax.tree.unflatten(tree, leaves))
+
+        if all(shared):  # With a batch axis of size 1, XLA's CPU backend would widen bfloat16.
+            return jax.tree.map(lambda each: each[None], inner(leaves))
+        return jax.vmap(inner, ([None if flag else 0 for flag in shared],))(leaves)
 
     return mapped

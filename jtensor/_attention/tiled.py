@@ -41,8 +41,10 @@ class _Loop:
             self.tiling = cpu_tiling(self.rows, length, keys, False)
         else:
             self.tiling = parallel_tiling(self.rows, length, keys, heads, devices)
+        self._split_axes = [axis for axis, lanes in enumerate(self.tiling.lanes) if lanes != 1]
+        self.lanes = tuple(self.tiling.lanes[axis] for axis in self._split_axes)
         self.problem = jax.tree.map(self.split, problem)
-        self.rows_in_lane = self.problem.rows[len(self.rows) :]
+        self.rows_in_lane = self.problem.rows[len(self.lanes) :]
         self.blocks = block_count(length, self.tiling.queries), block_count(keys, self.tiling.keys)
         self.schedule = self.in_lanes(lambda each: Schedule.of_ranges(each, self.tiling))(
             self.problem.visibility
@@ -52,75 +54,74 @@ class _Loop:
 
     def split(self, array: jax.Array) -> jax.Array:
         """Give an array leading axes for the lanes, and after them for the rows of a lane."""
-        axes, sizes = len(self.rows), []
-        for size, lanes in zip(array.shape, self.tiling.lanes, strict=False):
-            sizes += [1, 1] if size == 1 else [lanes, size // lanes]
-        array = array.reshape(*sizes, *array.shape[axes:])
-        return jnp.moveaxis(array, range(0, 2 * axes, 2), range(axes))
+        for axis in self._split_axes[::-1]:
+            size, lanes = array.shape[axis], self.tiling.lanes[axis]
+            parts = (1, 1) if size == 1 else (lanes, size // lanes)
+            array = array.reshape(replace_size(array.shape, axis, *parts))
+        places = [axis + before for before, axis in enumerate(self._split_axes)]
+        return jnp.moveaxis(array, places, range(len(places)))
 
     def merge(self, array: jax.Array) -> jax.Array:
-        axes = len(self.rows)
-        sizes = [array.shape[axis] * array.shape[axes + axis] for axis in range(axes)]
-        array = jnp.moveaxis(array, range(axes), range(0, 2 * axes, 2))
-        return array.reshape(*sizes, *array.shape[2 * axes :])
+        places = [axis + before for before, axis in enumerate(self._split_axes)]
+        array = jnp.moveaxis(array, range(len(places)), places)
+        for axis in self._split_axes:
+            array = lax.collapse(array, axis, axis + 2)
+        return array
 
     def in_lanes(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        if any(each != 1 for each in self.tiling.lanes):
-            return map_rows(function, len(self.rows))
-
-        def in_one_lane(*arguments: Any) -> Any:
-            rank = len(self.rows)
-            results = function(*jax.tree.map(lambda x: x.reshape(x.shape[rank:]), arguments))
-            return jax.tree.map(lambda x: x.reshape(*self.tiling.lanes, *x.shape), results)
-
-        return in_one_lane
+        return map_rows(function, len(self.lanes))
 
     def run(
         self,
         compute: Callable[..., Any],
-        store: Callable[[State, jax.Array, Window, Any], State],
+        store: Callable[[State, Window, Any], State],
         state: State,
         *operands: Any,
     ) -> State:
-        """Call ``compute(state, block, window, tile, *operands)`` for each tile of a step's group,
-        and then ``store(state, blocks, windows, results)`` for them all."""
+        """Visit the live tiles.
+
+        In each lane, a step calls ``compute(state, window, tile, *operands)`` for each tile of its
+        group, and then ``store(state, windows, results)`` for them all.
+        """
         tiling = self.tiling
         steps = self.schedule.steps(tiling.group)
 
-        def in_lane(
-            step: jax.Array, state: State, schedule: Schedule, problem: Problem, *operands: Any
-        ) -> State:
-            def one_tile(index: jax.Array) -> Any:
-                block, key_block = schedule.tile(index)
-                window = Window.at(block, key_block, problem, tiling)
+        def windows_at(step: jax.Array) -> Window:
+            def in_lane(schedule: Schedule, problem: Problem) -> Window:
+                locate = map_rows(lambda at: Window.at(*schedule.tile(at), problem, tiling), 1)
+                return locate(step + steps * lax.iota(POSITION, tiling.group))
+
+            return self.in_lanes(in_lane)(self.schedule, self.problem)
+
+        def visit(state: State, windows: Window, problem: Problem, *operands: Any) -> State:
+            def one_tile(window: Window) -> Any:
                 tile = Tile(window.cut(problem, tiling), window.key_start, self.multiply)
-                return block, window, compute(state, block, window, tile, *operands)
+                return compute(state, window, tile, *operands)
 
-            return store(
-                state, *map_rows(one_tile, 1)(step + steps * lax.iota(POSITION, tiling.group))
-            )
+            return store(state, windows, map_rows(one_tile, 1)(windows))
 
-        def take_step(step: jax.Array, state: State) -> State:
-            in_lanes = self.in_lanes(functools.partial(in_lane, step))
-            return in_lanes(state, self.schedule, self.problem, *operands)
+        def take_step(step: jax.Array, carried: tuple[State, Window]) -> tuple[State, Window]:
+            # Found a step ahead, or XLA would repeat the search in every kernel that reads a tile.
+            return self.in_lanes(visit)(*carried, self.problem, *operands), windows_at(step + 1)
 
-        return lax.fori_loop(jnp.zeros_like(steps), steps, take_step, state)
+        first = jnp.zeros_like(steps)
+        return lax.fori_loop(first, steps, take_step, (state, windows_at(first)))[0]
 
     def _unmasked(self) -> jax.Array:
         """For each lane, which tiles ``[blocks of queries, blocks of keys]`` the mask leaves."""
         mask, tiling = self.problem.mask, self.tiling
-        shape = (*tiling.lanes, math.prod(self.rows_in_lane) * self.blocks[0], self.blocks[1])
+        shape = (*self.lanes, math.prod(self.rows_in_lane) * self.blocks[0], self.blocks[1])
         if not isinstance(mask, Closure):
             for axis, size in [(-2, tiling.queries), (-1, tiling.keys)]:
                 if mask.shape[axis] != 1:
                     mask = in_blocks(mask, axis, size, False).any(axis)
             return jnp.broadcast_to(mask.any(-3), (*self.problem.rows, *self.blocks)).reshape(shape)
 
-        def store(live: jax.Array, blocks: jax.Array, windows: Window, found: jax.Array) -> Any:
+        def store(live: jax.Array, windows: Window, found: jax.Array) -> Any:
             key_blocks = windows.own_keys // tiling.keys
-            return live.at[blocks, key_blocks].set(found, mode="drop")
+            return live.at[windows.block, key_blocks].set(found, mode="drop")
 
-        def compute(_live: jax.Array, _block: jax.Array, _window: Window, tile: Tile) -> jax.Array:
+        def compute(_live: jax.Array, _window: Window, tile: Tile) -> jax.Array:
             return tile.visible().any()
 
         return self.run(compute, store, varying_like(jnp.zeros(shape, bool), self.problem.row))
@@ -138,19 +139,19 @@ def _forward_loop(loop: _Loop) -> Softmax:
     shape = (*problem.rows, loop.blocks[0], heads, tiling.queries, 1)
     sinks = lax.broadcast_in_dim(sinks, shape, (*range(axes), axes + 1))
     blocks = math.prod(loop.rows_in_lane) * loop.blocks[0]
-    sinks = sinks.reshape(*tiling.lanes, blocks, *shape[-3:])
+    sinks = sinks.reshape(*loop.lanes, blocks, *shape[-3:])
 
-    def compute(state: Softmax, block: jax.Array, _window: Window, tile: Tile) -> Softmax:
+    def compute(state: Softmax, window: Window, tile: Tile) -> Softmax:
         read = functools.partial(lax.dynamic_index_in_dim, allow_negative_indices=False)
-        return update_softmax(jax.tree.map(lambda x: read(x, block, 0, False), state), tile)
+        return update_softmax(jax.tree.map(lambda x: read(x, window.block, 0, False), state), tile)
 
-    def store(state: Softmax, blocks: jax.Array, _windows: Window, updates: Softmax) -> Softmax:
+    def store(state: Softmax, windows: Window, updates: Softmax) -> Softmax:
         def write(array: jax.Array, update: jax.Array) -> jax.Array:
             if tiling.group == 1:  # An idle tile writes back what it read.
                 return lax.dynamic_update_slice_in_dim(
-                    array, update, blocks[0], 0, allow_negative_indices=False
+                    array, update, windows.block[0], 0, allow_negative_indices=False
                 )
-            return array.at[blocks].set(update, mode="drop")
+            return array.at[windows.block].set(update, mode="drop")
 
         return jax.tree.map(write, state, updates)
 
@@ -174,21 +175,21 @@ def _backward(
 
 
 def _backward_loop(loop: _Loop, cotangents: Cotangents, wanted: tuple[bool, ...]) -> list[Any]:
-    tiling, lane_axes = loop.tiling, len(loop.rows)
+    tiling, lane_axes = loop.tiling, len(loop.lanes)
     leaves, axes = (
         [leaf for leaf, flag in zip(jax.tree.leaves(tree), wanted, strict=True) if flag]
         for tree in (loop.problem, axes_of(loop.problem))
     )
 
-    def compute(_sums: Any, _block: Any, window: Window, tile: Tile, given: Cotangents) -> Any:
+    def compute(_sums: Any, window: Window, tile: Tile, given: Cotangents) -> Any:
         given = jax.tree.map(lambda x, axes: window.read(x, axes, tiling), given, COTANGENT_AXES)
         return tile_gradients(tile, given, wanted)
 
-    def store(sums: list[Any], _blocks: Any, windows: Window, parts: list[Any]) -> list[Any]:
+    def store(sums: list[Any], windows: Window, parts: list[Any]) -> list[Any]:
         return [windows.add(*each, tiling) for each in zip(sums, parts, axes, strict=True)]
 
     def zeros_for(leaf: jax.Array) -> jax.Array:
-        shape = (*tiling.lanes, *leaf.shape[lane_axes:])
+        shape = (*loop.lanes, *leaf.shape[lane_axes:])
         return jnp.zeros_like(leaf, working_dtype(leaf.dtype), shape)
 
     def gradient(leaf: jax.Array, total: jax.Array) -> jax.Array:

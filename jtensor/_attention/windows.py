@@ -30,6 +30,8 @@ def axes_of(problem: Problem) -> Any:
 class Window(NamedTuple):
     """Where a tile lies in one lane. In a group of tiles, each array has one more axis."""
 
+    block: jax.Array
+    """The block of queries, as the schedule numbers them."""
     row: tuple[jax.Array, ...]
     query_start: jax.Array
     key_start: jax.Array
@@ -49,6 +51,7 @@ class Window(NamedTuple):
         own_queries = indices[0] * _position(tiling.queries)
         own_keys = key_block * _position(tiling.keys)
         return cls(
+            block,
             tuple(indices[:0:-1]),
             jnp.minimum(own_queries, _position(length - tiling.queries)),
             jnp.clip(own_keys, 0, _position(keys - tiling.keys)),
