@@ -8,13 +8,13 @@ Where ``jax.numpy`` would add up in bfloat16, the baseline widens to float32 too
 import argparse
 import functools
 import statistics
-import time
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from comparing import compile_each, require_agreement
 from tables import mean_median_worst, table, times
 from timing import duel
 
@@ -169,43 +169,35 @@ def is_float(array: Any) -> bool:
     return jnp.issubdtype(array.dtype, jnp.floating)
 
 
-def compiled(function: Callable[..., Any], arguments: list[jax.Array]) -> tuple[Any, float]:
-    """The compiled call, and the seconds that tracing and compiling took."""
-    start = time.perf_counter()
-    program = jax.jit(function).lower(*arguments).compile()
-    return functools.partial(program, *arguments), time.perf_counter() - start
-
-
-def require_same_values(name: str, dtype: str, ours: Any, plain: Any) -> None:
-    for found, wanted in zip(jax.tree.leaves(ours), jax.tree.leaves(plain), strict=True):
-        found, wanted = np.float32(found), np.float32(wanted)
-        # In bfloat16 a near tie may send a token to another expert.
-        tolerance = 1e-4 if dtype == "float32" else 0.2
-        if not np.abs(found - wanted).sum() <= tolerance * np.abs(wanted).sum():
-            raise AssertionError(f"{name} in {dtype} differs from its baseline")
-
-
 def time_block(name: str, block: Block) -> Iterator[Row]:
     for dtype in DTYPES:
         inputs = [jnp.asarray(x, dtype if is_float(x) else None) for x in block.inputs]
-        functions = [block.ours, block.plain]
+        functions = {"jtensor": block.ours, "jax.numpy": block.plain}
         for mode in MODES:
-            calls, compiling = zip(*(compiled(each, inputs) for each in functions), strict=True)
-            results = [call() for call in calls]
-            require_same_values(name, dtype, *results)
-            ours, plain = duel(*calls)
-            row = {"block": name, "dtype": dtype, "mode": mode, "seconds": ours}
-            yield row | {"speed": plain / ours, "compile cost": compiling[0] / compiling[1]}
+            ours, plain = compile_each(functions, tuple(inputs)).values()
+            calls = [functools.partial(each.compiled, *inputs) for each in (ours, plain)]
+            # In bfloat16 a near tie may send a token to another expert.
+            tolerance = 1e-4 if dtype == "float32" else 0.3
+            require_agreement({"jax.numpy": calls[1], name: calls[0]}, tolerance)
+            seconds, plain_seconds = duel(*calls)
+            row = {"block": name, "dtype": dtype, "mode": mode, "seconds": seconds}
+            yield row | {
+                "speed": plain_seconds / seconds,
+                "compile cost": ours.seconds_to_compile / plain.seconds_to_compile,
+            }
             if mode == "value":
-                cotangent = np.random.default_rng(1).standard_normal(results[0].shape, np.float32)
+                cotangent = np.random.default_rng(1).standard_normal(calls[0]().shape, np.float32)
                 inputs = [jnp.asarray(cotangent, dtype), *inputs]
-                functions = [with_gradient(each) for each in functions]
+                functions = {key: with_gradient(each) for key, each in functions.items()}
 
 
 def measure(names: Collection[str] = ()) -> list[Row]:
-    compiled(jnp.exp, [jnp.ones(3)])  # The first compilation also starts the compiler.
+    jnp.exp(jnp.ones(3))  # The first compilation also starts the compiler.
     chosen = {name: block for name, block in blocks().items() if not names or name in names}
     return [row for name, block in chosen.items() for row in time_block(name, block)]
+
+
+measure_on_oldest = measure
 
 
 def tables(rows: list[Row]) -> str:

@@ -11,11 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._cpu.choosing import is_large_and_whole
+from jtensor._cpu.choosing import is_large_and_unsharded
 
 
 def has_long_rows(x: jax.Array, axes: tuple[int, ...], shortest: int = 32) -> bool:
-    return is_large_and_whole(x) and x.ndim - 1 in axes and x.shape[-1] >= shortest
+    return is_large_and_unsharded(x) and x.ndim - 1 in axes and x.shape[-1] >= shortest
 
 
 def sums_together(arrays: Sequence[jax.Array], axes: tuple[int, ...]) -> list[jax.Array]:

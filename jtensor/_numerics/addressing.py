@@ -5,6 +5,7 @@
 Reads clamp an index that is out of range, and writes drop it.
 """
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -14,8 +15,7 @@ from jax import lax
 
 from jtensor._arguments.shapes import replace_size
 from jtensor._arguments.types import Shape
-from jtensor._cpu.choosing import is_large_and_whole, on_cpu
-from jtensor._cpu.scatters import flat_positions_along
+from jtensor._cpu.choosing import is_large_and_unsharded, is_unsharded, on_cpu
 
 Scatter = Callable[..., jax.Array]
 
@@ -58,13 +58,15 @@ def write_along(
         return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
 
     def flat(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
-        positions = flat_positions_along(x.shape, indices, axis).reshape(-1, 1)
-        # Windows of one element are XLA's own form, which spares a copy of the values.
-        numbers = lax.ScatterDimensionNumbers((1,), (), (0,))
-        updated = scatter(x.ravel(), positions, values.reshape(-1, 1), numbers, mode="drop")
-        return updated.reshape(x.shape)
+        """With row-major positions, the scatter does less arithmetic."""
+        positions = jnp.zeros_like(indices)
+        for other, size in enumerate(x.shape):
+            steps = lax.broadcasted_iota(indices.dtype, indices.shape, other)
+            positions = positions * size + (indices if other == axis else steps)
+        positions = jnp.where((indices >= 0) & (indices < x.shape[axis]), positions, -1)
+        return _write_rows(scatter, x.ravel(), positions, values).reshape(x.shape)
 
-    return on_cpu(is_large_and_whole(x, indices, values), flat, batched, x, indices, values)
+    return on_cpu(is_large_and_unsharded(x, indices, values), flat, batched, x, indices, values)
 
 
 def write_across(
@@ -72,13 +74,25 @@ def write_across(
 ) -> jax.Array:
     if 0 in x.shape:
         return x
-    numbers = lax.ScatterDimensionNumbers(_slice_axes(x, indices, axis), (axis,), (axis,))
-    return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
+
+    def general(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
+        numbers = lax.ScatterDimensionNumbers(_slice_axes(x, indices, axis), (axis,), (axis,))
+        return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
+
+    worthwhile = axis == 0 and is_large_and_unsharded(values) and is_unsharded(x, indices)
+    return on_cpu(worthwhile, functools.partial(_write_rows, scatter), general, x, indices, values)
+
+
+def _write_rows(scatter: Scatter, x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
+    """A write across axis 0 in XLA's canonical form, which spares the CPU a copy of the values."""
+    numbers = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim + 1)), (), (0,))
+    windows = values.reshape(indices.size, 1, *x.shape[1:])
+    return scatter(x, indices.reshape(-1, 1), windows, numbers, mode="drop")
 
 
 @dataclass(frozen=True)
-class Way:
-    """A way to address an axis, for code that serves both."""
+class Indexer:
+    """An axis and whether indices run along or across it, for code that serves both."""
 
     axis: int
     is_along: bool
@@ -97,7 +111,7 @@ class Way:
         return write(x, indices, values, self.axis, scatter)
 
     def as_rows(self, indices: jax.Array) -> jax.Array:
-        """Bring the indices that can name the same place together on the last axis."""
+        """Bring the indices that can name the same element together on the last axis."""
         return jnp.moveaxis(indices, self.axis, -1) if self.is_along else indices.ravel()
 
     def from_rows(self, rows: jax.Array, shape: Shape) -> jax.Array:
@@ -110,9 +124,9 @@ class Way:
         return lax.broadcast_in_dim(per_index, shape, range(first, first + per_index.ndim))
 
 
-def along(axis: int) -> Way:
-    return Way(axis, is_along=True)
+def along(axis: int) -> Indexer:
+    return Indexer(axis, is_along=True)
 
 
-def across(axis: int) -> Way:
-    return Way(axis, is_along=False)
+def across(axis: int) -> Indexer:
+    return Indexer(axis, is_along=False)

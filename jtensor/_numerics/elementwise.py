@@ -9,13 +9,15 @@ import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jtensor._arguments.casts import convert
-from jtensor._arguments.dtypes import FLOAT, FLOAT32, INTEGER_RANGE, KIND, NARROW_FLOATS
+from jtensor._arguments.casts import convert, widened
+from jtensor._arguments.dtypes import FLOAT, INTEGER_RANGE, KIND, NARROW_FLOATS
 from jtensor._arguments.placement import in_working_memory
 from jtensor._arguments.shapes import broadcast_shape, require_allocatable
 from jtensor._arguments.types import Shape
 from jtensor._cpu.choosing import on_cpu
 from jtensor._cpu.reducing import has_long_rows, integer_range
+
+Axes = tuple[int, ...]
 
 
 def broadcast_together(dtype: np.dtype, **operands: jax.Array) -> list[jax.Array]:
@@ -32,17 +34,13 @@ def spread(values: jax.Array, dtype: np.dtype, shape: Shape) -> jax.Array:
     return copying(lambda each: jnp.broadcast_to(each, shape), values)
 
 
-def copying(copy: Callable[..., jax.Array], values: jax.Array, *positions: Any) -> jax.Array:
+def copying(copy: Callable[[jax.Array], jax.Array], values: jax.Array) -> jax.Array:
     """Apply ``copy``, which may repeat elements, so that their gradients add up in float32."""
     if values.dtype not in NARROW_FLOATS:
-        return copy(values, *positions)
-
-    def tangent(t: jax.Array, _out: jax.Array, _values: jax.Array, *positions: Any) -> jax.Array:
-        return copy(t.astype(FLOAT32), *positions).astype(t.dtype)
-
+        return copy(values)
     differentiable = jax.custom_jvp(copy)
-    differentiable.defjvps(tangent, *[None] * len(positions))
-    return differentiable(values, *positions)
+    differentiable.defjvps(lambda tangent, *_: copy(widened(tangent)).astype(tangent.dtype))
+    return differentiable(values)
 
 
 @in_working_memory
@@ -56,7 +54,12 @@ def masked(values: jax.Array, mask: jax.Array | None, fill: Any = 0) -> jax.Arra
     return values if mask is None else jnp.where(mask, values, np.array(fill, values.dtype))
 
 
-def integer_ends(x: jax.Array, axes: tuple[int, ...]) -> list[jax.Array]:
+def comparable(x: jax.Array) -> jax.Array:
+    """Half precision compares exactly as it is, but a float8 may have no infinity to start from."""
+    return widened(x) if x.dtype.itemsize == 1 else x
+
+
+def integer_min_max(x: jax.Array, axes: Axes) -> list[jax.Array]:
     """The smallest and largest integers along axes, which stay and may be empty."""
     low, high = map(x.dtype.type, INTEGER_RANGE[x.dtype])
 
@@ -64,11 +67,6 @@ def integer_ends(x: jax.Array, axes: tuple[int, ...]) -> list[jax.Array]:
         return [x.min(axes, keepdims=True, initial=high), x.max(axes, keepdims=True, initial=low)]
 
     return on_cpu(has_long_rows(x, axes), lambda x: integer_range(x, axes), one_by_one, x)
-
-
-def distance(low: jax.Array, high: jax.Array, dtype: np.dtype) -> jax.Array:
-    """``high - low`` for integers in that order, which is exact as an unsigned one, as a float."""
-    return (high - low).astype(f"uint{8 * low.dtype.itemsize}").astype(dtype)
 
 
 def multiply(x: jax.Array, y: jax.Array) -> jax.Array:
@@ -93,9 +91,18 @@ def true_divide(x: jax.Array, y: jax.Array) -> jax.Array:
 
 
 def _divide_as_written(x: jax.Array, y: jax.Array) -> jax.Array:
-    # XLA would multiply by a broadcast divisor's reciprocal, and merge (a / b) / c. Swapping the
-    # operands where x is NaN changes no result, and hides both patterns. The selects outlast a
-    # constant x through a second test that never holds, and x / x through the minus sign.
+    """Hide the operands from XLA's rewrites, in the cheapest form that each release allows.
+
+    XLA would multiply by the reciprocal of a constant or a square root. Before JAX 0.12.2 it would
+    do so for a broadcast divisor too, and merge ``(a / b) / c``.
+    """
+    if jax.__version_info__ >= (0, 12, 2):
+        return x / (y - lax.optimization_barrier(np.float32(0)).astype(y.dtype))
+    if jax.__version_info__ < (0, 11):
+        # Here a barrier does not stop fusion. The select makes vmap broadcast y before it.
+        return lax.div(*lax.optimization_barrier((x, jnp.where(True, y, x))))
+    # Swapping the operands where x is NaN changes no result. The test on the row never holds, and
+    # keeps the selects for a constant x. The minus sign keeps them for x / x.
     row = lax.broadcasted_iota(np.int32, x.shape, 0) if x.ndim else np.int32(0)
     swap = (x != x) | (row == lax.optimization_barrier(np.int32(-1)))
     return jnp.where(swap, y, x) / jnp.where(swap, -x, y)

@@ -11,116 +11,164 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.casts import widened
-from jtensor._cpu.branching import can_branch, rarely
-from jtensor._cpu.choosing import is_large_and_whole, on_cpu
-from jtensor._numerics.elementwise import masked, true_divide
+from jtensor._arguments.dtypes import FLOAT32, INTEGER, KIND, working_dtype
+from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu, with_shortcut
+from jtensor._numerics.elementwise import Axes, masked, true_divide
+from jtensor._numerics.softmax import subtract_max
 
-Axes = tuple[int, ...]
 Moments = tuple[jax.Array, jax.Array, jax.Array]
-"""The variance, and the mean as the sum of a large part and a small one."""
+"""The variance, a pivot near the data, and the mean's offset from that pivot."""
 
-# No array has so many elements that a sum overflows after this.
-_SHRINK = 2.0**-40
+# No array has so many elements that a sum overflows after this scaling.
+_SCALE = 2.0**-40
+# float64 adds up this many equal 32-bit values without rounding.
+_EXACT_IN_FLOAT64 = 2**22
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def average(
-    add_up: Callable[..., jax.Array], values: jax.Array, count: jax.Array, *places: jax.Array
+    add_up: Callable[..., jax.Array],
+    values: jax.Array,
+    count: jax.Array,
+    *positions: jax.Array,
+    fuse: bool = False,
 ) -> jax.Array:
-    """``add_up(values, *places) / count`` in the working dtype, where ``count`` is at least 1."""
+    """``add_up(values, *positions) / count`` in the working dtype, for a count of at least 1.
 
-    def rescued(means: jax.Array, values: jax.Array, count: jax.Array, *places: Any) -> jax.Array:
-        shrunk = _divided(add_up(widened(values) * _SHRINK, *places), count)
-        return jnp.where(jnp.isfinite(means), means, shrunk * (1 / _SHRINK))
-
-    def if_overflowed(means: jax.Array, *rest: jax.Array) -> jax.Array:
-        return rarely(~jnp.isfinite(means), rescued, lambda means, *_: means, means, *rest)
-
-    means = _divided(add_up(widened(values), *places), count)
-    if values.dtype == np.float16:
-        return means
-    operands = means, values, count, *places
-    return on_cpu(is_large_and_whole(values), if_overflowed, rescued, *operands)
+    On CPU, ``fuse`` adds up in float64, which cannot overflow. That takes twice as long as a
+    float32 sum and a branch, but XLA fuses it with the operations around it, as in a norm.
+    """
+    return _average(add_up, fuse, values, count, *positions)
 
 
-@average.defjvp
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _average(add_up: Callable[..., jax.Array], fuse: bool, *operands: jax.Array) -> jax.Array:
+    def plain(values: jax.Array, count: jax.Array, *positions: jax.Array) -> jax.Array:
+        return _divide(add_up(widened(values), *positions), count)
+
+    def in_float64(values: jax.Array, count: jax.Array, *positions: jax.Array) -> jax.Array:
+        with jax.enable_x64(True):
+            total = add_up(values.astype(np.float64), *positions)
+            return (total / _broadcast_like(count, total)).astype(FLOAT32)
+
+    def rescale_overflows(means: jax.Array, values: jax.Array, *rest: jax.Array) -> jax.Array:
+        rescaled = plain(widened(values) * _SCALE, *rest) * (1 / _SCALE)
+        return jnp.where(jnp.isfinite(means), means, rescaled)
+
+    def in_working_dtype(*operands: jax.Array) -> jax.Array:
+        means = plain(*operands)
+        if not is_large_and_unsharded(operands[0]):
+            return rescale_overflows(means, *operands)
+        finite = jnp.isfinite(means)
+        return with_shortcut(finite, lambda means, *_: means, rescale_overflows, means, *operands)
+
+    dtype = operands[0].dtype
+    if dtype == np.float16:
+        return plain(*operands)
+    return on_cpu(fuse and working_dtype(dtype) == FLOAT32, in_float64, in_working_dtype, *operands)
+
+
+@_average.defjvp
 def _average_jvp(
-    add_up: Callable[..., jax.Array], primals: Any, tangents: Any
+    add_up: Callable[..., jax.Array], fuse: bool, primals: Any, tangents: Any
 ) -> tuple[jax.Array, jax.Array]:
-    _, count, *places = primals
-    total = add_up(widened(tangents[0]), *places)
-    return average(add_up, *primals), total / _spread(count, total)
+    _, count, *positions = primals
+    total = add_up(widened(tangents[0]), *positions)
+    return _average(add_up, fuse, *primals), total / _broadcast_like(count, total)
 
 
-def variance(
-    x: jax.Array, mask: jax.Array | None, axes: Axes, count: jax.Array, divisor: jax.Array
-) -> jax.Array:
-    """The sum of squared deviations of real floats over ``divisor``, in the working dtype."""
-    return _moments(axes, x, mask, count, divisor)[0]
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _moments(
-    axes: Axes, x: jax.Array, mask: jax.Array | None, count: jax.Array, divisor: jax.Array
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def moments(
+    axes: Axes,
+    fuse: bool,
+    x: jax.Array,
+    mask: jax.Array | None,
+    count: jax.Array,
+    divisor: jax.Array,
 ) -> Moments:
-    def careful(x: jax.Array, *rest: Any) -> Moments:
-        """Differences from an element are exact where the mean's rounding would swamp them."""
-        x, lowest = widened(x), jnp.finfo(x.dtype).min.astype(float)
-        pivot = masked(x, rest[0], lowest).max(axes, keepdims=True, initial=lowest)
-        plain = _two_passes(axes, x - pivot, *rest)
-        shrunk = _two_passes(axes, x * _SHRINK - pivot * _SHRINK, *rest)
-        spread, offset = (
-            jnp.where(jnp.isfinite(plain[0]), first, second * _SHRINK**-power)
-            for first, second, power in zip(plain, shrunk, (2, 1), strict=True)
-        )
-        return spread, pivot, offset
+    """Moments of real values in ``divisor``'s dtype. ``fuse`` is as for `average`."""
 
-    def careful_if_needed(x: jax.Array, *rest: Any) -> Moments:
-        spread, mean = _two_passes(axes, widened(x), *rest)
-        quick = spread, mean, jnp.zeros_like(mean)
-        needed = ~(jnp.isfinite(spread) & (jnp.sqrt(spread) >= jnp.abs(mean) * 2**-9))
+    def in_float64(x: jax.Array, *rest: Any) -> Moments:
+        with jax.enable_x64(True):
+            variance, mean = _two_pass_variance(axes, x.astype(np.float64), *rest)
+            pivot = mean.astype(FLOAT32)
+            offset = mean - pivot.astype(np.float64)
+            return variance.astype(FLOAT32), pivot, offset.astype(FLOAT32)
 
-        def mended(*operands: Any) -> Moments:
-            return jax.tree.map(functools.partial(jnp.where, needed), careful(*operands), quick)
+    size = np.prod([x.shape[axis] for axis in axes], dtype=object)
+    can_widen = x.itemsize <= 4 and isinstance(size, int) and size <= _EXACT_IN_FLOAT64
+    accurate = functools.partial(on_cpu, can_widen, in_float64, functools.partial(_shifted, axes))
+    if fuse:
+        return accurate(x, mask, count, divisor)
 
-        return rarely(needed, mended, lambda *_: quick, x, *rest)
+    variance, mean = _two_pass_variance(axes, x.astype(divisor.dtype), mask, count, divisor)
+    # The plain variance is accurate if the mean's rounding error is small beside the deviations.
+    applies = jnp.isfinite(variance) & (jnp.sqrt(variance) >= jnp.abs(mean) * 2**-9)
+    if KIND[x.dtype] == INTEGER:  # No integer may have been rounded either.
+        applies &= jnp.abs(mean) + jnp.sqrt(variance * _broadcast_like(divisor, mean)) < 2**23
+    plain = variance, mean, jnp.zeros_like(mean)
 
-    return on_cpu(can_branch(x), careful_if_needed, careful, x, mask, count, divisor)
+    def repair(*operands: Any) -> Moments:
+        return jax.tree.map(functools.partial(jnp.where, applies), plain, accurate(*operands))
+
+    def try_plain(*operands: Any) -> Moments:
+        return with_shortcut(applies, lambda *_: plain, repair, *operands)
+
+    return on_cpu(True, try_plain, accurate, x, mask, count, divisor)
 
 
-def _moments_jvp(axes: Axes, primals: Any, tangents: Any) -> tuple[Moments, Moments]:
+def _moments_jvp(axes: Axes, fuse: bool, primals: Any, tangents: Any) -> tuple[Moments, Moments]:
     x, mask, count, divisor = primals
-    spread, pivot, offset = moments = _moments(axes, *primals)
+    variance, pivot, offset = result = moments(axes, fuse, *primals)
     dx, d_divisor = tangents[0], tangents[3]
-    d_spread = d_pivot = jnp.zeros_like(spread)
+    d_variance = d_pivot = jnp.zeros_like(variance)
     if not isinstance(dx, SymbolicZero):
         dx = masked(widened(dx), mask)
         deviations = masked(widened(x) - pivot - offset, mask)
-        d_spread = (deviations * dx).sum(axes, keepdims=True) * _spread(2 / divisor, spread)
-        d_pivot = dx.sum(axes, keepdims=True) / _spread(count, spread)
+        d_variance = (deviations * dx).sum(axes, keepdims=True)
+        d_variance *= _broadcast_like(2 / divisor, variance)
+        d_pivot = dx.sum(axes, keepdims=True) / _broadcast_like(count, variance)
     if not isinstance(d_divisor, SymbolicZero):
-        d_spread -= spread * _spread(d_divisor / divisor, spread)
-    return moments, (d_spread, d_pivot, jnp.zeros_like(offset))
+        d_variance -= variance * _broadcast_like(d_divisor / divisor, variance)
+    return result, (d_variance, d_pivot, jnp.zeros_like(offset))
 
 
-_moments.defjvp(_moments_jvp, symbolic_zeros=True)
+moments.defjvp(_moments_jvp, symbolic_zeros=True)
 
 
-def _two_passes(
+def _two_pass_variance(
     axes: Axes, x: jax.Array, mask: jax.Array | None, count: jax.Array, divisor: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
-    mean = _divided(selected(x, mask, count).sum(axes, keepdims=True), count)
-    return _divided(lax.square(masked(x - mean, mask)).sum(axes, keepdims=True), divisor), mean
+    mean = _divide(masked_after_counting(x, mask, count).sum(axes, keepdims=True), count)
+    return _divide(lax.square(masked(x - mean, mask)).sum(axes, keepdims=True), divisor), mean
 
 
-def selected(x: jax.Array, mask: jax.Array | None, count: jax.Array) -> jax.Array:
-    """Zeros made from the count order the two passes, so that they share one temporary."""
+def _shifted(
+    axes: Axes, x: jax.Array, mask: jax.Array | None, count: jax.Array, divisor: jax.Array
+) -> Moments:
+    """The shifted-data algorithm: differences from the largest element are exact when small."""
+    if KIND[x.dtype] == INTEGER:
+        shifted, pivot = subtract_max(x, mask, axes)
+        shifted = shifted.astype(divisor.dtype) * _SCALE
+    else:
+        x, lowest = widened(x), jnp.finfo(x.dtype).min.astype(float)
+        pivot = masked(x, mask, lowest).max(axes, keepdims=True, initial=lowest)
+        shifted = x * _SCALE - pivot * _SCALE
+    offset = _divide(masked(shifted, mask).sum(axes, keepdims=True), count)
+    # No deviation exceeds count * |offset|, so in this unit their squares cannot overflow.
+    unit = jnp.maximum(-offset * 2.0**-24, _SCALE)
+    squares = lax.square(masked(shifted - offset, mask) * (1 / unit)).sum(axes, keepdims=True)
+    unit *= 1 / _SCALE
+    return _divide(squares, divisor) * unit * unit, pivot.astype(unit.dtype), offset * (1 / _SCALE)
+
+
+def masked_after_counting(x: jax.Array, mask: jax.Array | None, count: jax.Array) -> jax.Array:
+    """`masked`, made to depend on ``count`` so that XLA reuses the temporary that counting took."""
     return x if mask is None else jnp.where(mask, x, (0 * count).astype(x.dtype))
 
 
-def _divided(total: jax.Array, count: jax.Array) -> jax.Array:
-    return true_divide(total, _spread(count, total))
+def _divide(total: jax.Array, count: jax.Array) -> jax.Array:
+    return true_divide(total, _broadcast_like(count, total))
 
 
-def _spread(count: jax.Array, total: jax.Array) -> jax.Array:
+def _broadcast_like(count: jax.Array, total: jax.Array) -> jax.Array:
     return jnp.broadcast_to(count.astype(total.dtype), total.shape)

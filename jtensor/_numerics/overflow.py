@@ -17,7 +17,7 @@ from jtensor._arguments.dtypes import FLOAT32, INTEGER_RANGE, X64_HINT
 from jtensor._arguments.host import on_host
 from jtensor._arguments.types import Data
 from jtensor._checking.require import Verdict, require
-from jtensor._numerics.elementwise import integer_ends
+from jtensor._numerics.elementwise import integer_min_max
 
 Wrapped = tuple[jax.Array, jax.Array | None]
 """A result, and where it did not overflow. None says that it cannot have."""
@@ -36,13 +36,13 @@ def is_near(wrapped: jax.Array, estimate: jax.Array) -> jax.Array:
 
 def largest_magnitude(x: jax.Array) -> jax.Array:
     """As a float32 scalar, for showing cheaply that nothing can overflow."""
-    low, high = (end.astype(FLOAT32).reshape(()) for end in integer_ends(x.ravel(), (0,)))
+    low, high = (end.astype(FLOAT32).reshape(()) for end in integer_min_max(x.ravel(), (0,)))
     return jnp.maximum(jnp.maximum(-low, high), 0)
 
 
-def may_overflow(bound: jax.Array, dtype: np.dtype) -> jax.Array:
-    """Whether a float32 bound on magnitudes, itself rounded, allows a result beyond ``dtype``."""
-    return ~(bound < 0.999 * INTEGER_RANGE[dtype][1])
+def surely_fits(bound: jax.Array, dtype: np.dtype) -> jax.Array:
+    """Whether a float32 bound on magnitudes, itself rounded, rules out overflow in ``dtype``."""
+    return bound < 0.999 * INTEGER_RANGE[dtype][1]
 
 
 def require_no_overflow(

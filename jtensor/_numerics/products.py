@@ -12,9 +12,8 @@ from jax.custom_derivatives import SymbolicZero
 from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import FLOAT32, INTEGER_RANGE, working_dtype
 from jtensor._arguments.shapes import is_symbolic
-from jtensor._cpu.branching import can_branch, rarely
-from jtensor._cpu.choosing import on_cpu
-from jtensor._numerics.overflow import Wrapped, is_near, largest_magnitude, may_overflow
+from jtensor._cpu.choosing import on_cpu, with_shortcut
+from jtensor._numerics.overflow import Wrapped, is_near, surely_fits
 from jtensor._numerics.wide_integers import Wide
 
 # A backend may add up a whole row one term after another. Longer rows go in pieces.
@@ -68,11 +67,12 @@ def integer_product(x: jax.Array, y: jax.Array) -> Wrapped:
     if not is_symbolic(length) and length * max(-smallest, largest) ** 2 <= INTEGER_RANGE[word][1]:
         return product.astype(dtype), fits
 
-    def unless_small(product: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-        large = may_overflow(largest_magnitude(x) * largest_magnitude(y) * float(length), word)
-        return rarely(large, _is_exact, lambda *_: jnp.ones(product.shape, bool), product, x, y)
-
-    exact = on_cpu(can_branch(x, y), unless_small, _is_exact, product, x, y)
+    # No sum of magnitudes in the product exceeds this.
+    bound = jnp.abs(x.astype(FLOAT32)).sum(-1).max(initial=0) * jnp.abs(y.astype(FLOAT32)).max(
+        initial=0
+    )
+    small, operands = surely_fits(bound, word), (product, x, y, bound)
+    exact = with_shortcut(small, lambda *_: jnp.ones(product.shape, bool), _is_exact, *operands)
     return product.astype(dtype), fits & exact
 
 
@@ -110,35 +110,29 @@ def _as_matrices(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
     return x[None] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
 
 
-def _is_exact(product: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
-    """A float32 estimate decides, unless its error could reach the distance that wrapping moves."""
-    left, right = x.astype(FLOAT32), y.astype(FLOAT32)
-    estimate = float_product(left, right, lax.Precision.HIGHEST)
-    # The estimate of a row's sum of magnitudes, times the number of roundings in it.
-    bound = jnp.abs(left).sum(-1).max(initial=0) * jnp.abs(right).max(initial=0)
+def _is_exact(product: jax.Array, x: jax.Array, y: jax.Array, bound: jax.Array) -> jax.Array:
+    """A float32 estimate decides, unless its error could reach the distance that wrapping moves.
+
+    Only then does the loop make any steps. It counts how often each sum wraps, term by term.
+    """
+    estimate = float_product(x.astype(FLOAT32), y.astype(FLOAT32), lax.Precision.HIGHEST)
     roundings = _PIECE + 64 if _goes_in_pieces(x, y) else x.shape[-1] + 2
-    error = bound * jnp.asarray(roundings, FLOAT32) * 2.0**-23
-    half_range = 2.0 ** (8 * product.dtype.itemsize - 1)
-    surely_wraps = jnp.abs(estimate) > 2 * error + 4 * half_range
-    decided = (jnp.minimum(error, bound) < half_range / 2) | surely_wraps.all()
-    exactly = _fits_term_by_term(product, x, y, jnp.where(decided, 0, x.shape[-1]))
-    return jnp.where(decided, is_near(product, estimate), exactly)
-
-
-def _fits_term_by_term(
-    product: jax.Array, x: jax.Array, y: jax.Array, terms: jax.Array
-) -> jax.Array:
-    """Add up the low and the high words of ``terms`` products apart, each in two words."""
+    error = bound * jnp.minimum(jnp.asarray(roundings, FLOAT32) * 2.0**-23, 1)
+    decided = error < 2.0 ** (8 * product.dtype.itemsize - 2)
     left, right = _as_matrices(x, y)
 
-    def add_term(k: jax.Array, totals: tuple[Wide, Wide]) -> tuple[Wide, Wide]:
+    def add_term(k: jax.Array, total: tuple[Wide, jax.Array]) -> tuple[Wide, jax.Array]:
+        """The sum has three words: the upper two as one integer, and the lowest."""
         column = lax.dynamic_slice_in_dim(left, k, 1, -1, allow_negative_indices=False)
         row = lax.dynamic_slice_in_dim(right, k, 1, -2, allow_negative_indices=False)
         term = Wide.product(*jnp.broadcast_arrays(column, row))
         high, low = (each.reshape(product.shape) for each in term)
-        return totals[0].plus(Wide.of(high.astype(x.dtype))), totals[1].plus(Wide.of(low))
+        low += total[1]
+        carry = (low < total[1]).astype(low.dtype)
+        return total[0].plus(Wide.of((high + carry).astype(x.dtype))), low
 
     zero = Wide.of(product * 0)
-    highs, lows = lax.fori_loop(0, terms, add_term, (zero, zero))
-    excess = highs.plus(Wide.of(lows.high)).minus(Wide.of(Wide.of(product).high.astype(x.dtype)))
-    return (excess.high == 0) & (excess.low == 0)
+    upper, _ = lax.fori_loop(0, jnp.where(decided, 0, x.shape[-1]), add_term, (zero, zero.low))
+    sign = Wide.of(product).high
+    exact = (upper.low == sign) & (upper.high == sign)
+    return jnp.where(decided, is_near(product, estimate), exact)

@@ -15,11 +15,11 @@ from jtensor._arguments.dtypes import FLOAT, INTEGER, INTEGER_RANGE, KIND, requi
 from jtensor._arguments.errors import error
 from jtensor._arguments.shapes import as_axis, as_int, index_dtype, replace_size
 from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike
-from jtensor._cpu.choosing import is_large_and_whole, on_cpu
+from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu
 from jtensor._cpu.reducing import first_of, float_range, has_long_rows
 from jtensor._numerics.addressing import read_along
-from jtensor._numerics.elementwise import integer_ends, masked
-from jtensor._ops.reductions import Axes, Mask, reduction_arguments, reduction_kernel
+from jtensor._numerics.elementwise import Axes, comparable, integer_min_max, masked
+from jtensor._ops.reductions import Mask, reduction_arguments, reduction_kernel
 
 # On CPU these releases drop NaN from a large max or min.
 _CPU_MAX_DROPS_NAN = jax.__version_info__ < (0, 12, 1)
@@ -170,11 +170,6 @@ def worst_value(dtype: np.dtype, largest: bool) -> Any:
     return INTEGER_RANGE[dtype][0 if largest else 1]
 
 
-def comparable(x: jax.Array) -> jax.Array:
-    """Half precision compares exactly as it is, but a float8 may have no infinity to start from."""
-    return widened(x) if x.dtype.itemsize == 1 else x
-
-
 def _require_candidates(x: jax.Array, mask: jax.Array | None, axes: Axes) -> None:
     require_real(x.dtype, "x")
     if mask is None and any(x.shape[axis] == 0 for axis in axes):
@@ -188,7 +183,7 @@ def _require_candidates(x: jax.Array, mask: jax.Array | None, axes: Axes) -> Non
 def _best(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
     """The extreme, which may overlook NaN."""
     if KIND[values.dtype] == INTEGER:
-        return integer_ends(values, axes)[largest]
+        return integer_min_max(values, axes)[largest]
     initial = np.array(worst_value(values.dtype, largest), values.dtype)
     return (jnp.max if largest else jnp.min)(values, axes, keepdims=True, initial=initial)
 
@@ -246,7 +241,9 @@ def flat_positions(shape: tuple[int, ...], axes: Axes) -> jax.Array:
 def _first_extreme(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> jax.Array:
     _require_candidates(x, mask, axes)
     x = comparable(lax.stop_gradient(x))
-    is_long = is_large_and_whole(x) and math.prod(x.shape[axis] for axis in axes) >= 4 * _BLOCKS[0]
+    is_long = (
+        is_large_and_unsharded(x) and math.prod(x.shape[axis] for axis in axes) >= 4 * _BLOCKS[0]
+    )
     return on_cpu(
         is_long and mask is None,
         lambda x: _search_blocks(x, axes, largest),

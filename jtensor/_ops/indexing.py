@@ -29,10 +29,11 @@ from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable, storable, storable_scalar
 from jtensor._kernels import Kernel, Spec, kernel, like_first, spec_of
-from jtensor._numerics.accumulating import add_at, take
-from jtensor._numerics.addressing import Way, across, along
+from jtensor._numerics.accumulating import add_at
+from jtensor._numerics.addressing import Indexer, across, along
 from jtensor._numerics.elementwise import spread
 from jtensor._numerics.overflow import Wrapped, require_no_overflow
+from jtensor._numerics.take import take
 
 ReadMode = Literal["raise", "clip", "wrap", "fill"]
 WriteMode = Literal["raise", "clip", "wrap", "drop"]
@@ -242,14 +243,14 @@ def _crop(array: jax.Array, shape: Shape) -> jax.Array:
 
 
 def _take(
-    way: Way, x: jax.Array, indices: jax.Array, fill: jax.Array | None, mode: str
+    indexer: Indexer, x: jax.Array, indices: jax.Array, fill: jax.Array | None, mode: str
 ) -> jax.Array:
-    size = x.shape[way.axis]
+    size = x.shape[indexer.axis]
     indices = resolved(indices, size, mode)
-    result = take(way, x, indices)
+    result = take(indexer, x, indices)
     if fill is None:
         return result
-    inside = way.spread((indices >= 0) & (indices < size), result.shape)
+    inside = indexer.spread((indices >= 0) & (indices < size), result.shape)
     return jnp.where(inside, result, spread(fill, x.dtype, result.shape))
 
 

@@ -26,7 +26,7 @@ from jtensor._arguments.shapes import (
 from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike, Operand, Shape, Size
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
-from jtensor._cpu.choosing import is_large_and_whole, on_cpu
+from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu
 from jtensor._cpu.copies import on_bits
 from jtensor._kernels import kernel
 from jtensor._numerics.elementwise import copying, placed_like, spread
@@ -239,7 +239,7 @@ def _pad_with_copies(x: jax.Array, widths: Widths, mode: str) -> jax.Array:
         return x
 
     tuned = functools.partial(on_bits, copy)
-    worthwhile = x.dtype == jnp.bfloat16 and is_large_and_whole(x)
+    worthwhile = x.dtype == jnp.bfloat16 and is_large_and_unsharded(x)
     return copying(functools.partial(on_cpu, worthwhile, tuned, copy), x)
 
 

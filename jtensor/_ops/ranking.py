@@ -13,8 +13,7 @@ from jtensor._arguments.errors import error
 from jtensor._arguments.options import as_flag
 from jtensor._arguments.shapes import as_axis, as_size, at_least, index_dtype, is_symbolic
 from jtensor._arguments.types import ArrayLike, IntLike, Size
-from jtensor._cpu.choosing import on_cpu
-from jtensor._cpu.fallbacks import redone_if
+from jtensor._cpu.choosing import on_cpu, with_shortcut
 from jtensor._cpu.ranking import has_few_digits, is_worth_tuning, order_by_digits, top_k_as_float32
 from jtensor._kernels import kernel, like_first
 from jtensor._numerics.addressing import read_along
@@ -210,8 +209,9 @@ def _sorted(x: jax.Array, descending: bool) -> jax.Array:
         values = _values(lax.sort(keys, is_stable=True), x.dtype, descending)
         if KIND[x.dtype] != FLOAT:
             return values
-        loses_bits = jnp.any(_bits(_values(keys, x.dtype, descending)) != _bits(x))
-        return redone_if(loses_bits, values, lambda x: _with_order(x, descending)[0], x)
+        # Keys do not keep the sign of a zero or the bits of a NaN.
+        lossless = _bits(_values(keys, x.dtype, descending)) == _bits(x)
+        return with_shortcut(lossless, lambda _: values, lambda x: _with_order(x, descending)[0], x)
 
     return on_cpu(is_worth_tuning(x), of_keys_alone, general, x)
 

@@ -1,6 +1,7 @@
 """Sums and moments, and the frame that all reductions share."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,6 @@ from jtensor._arguments.dtypes import (
     FLOAT,
     FLOAT32,
     INTEGER,
-    INTEGER_RANGE,
     KIND,
     inexact_dtype,
     sum_dtype,
@@ -30,12 +30,11 @@ from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
-from jtensor._cpu.branching import can_branch, rarely
-from jtensor._cpu.choosing import on_cpu
+from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu, with_shortcut
 from jtensor._cpu.reducing import has_long_rows, sums_together
 from jtensor._kernels import Kernel, Spec, kernel, like_operands
-from jtensor._numerics.elementwise import distance, integer_ends, masked
-from jtensor._numerics.moments import Axes, average, selected, variance
+from jtensor._numerics.elementwise import Axes, masked
+from jtensor._numerics.moments import average, masked_after_counting, moments
 from jtensor._numerics.overflow import Wrapped, require_no_overflow
 from jtensor._numerics.wide_integers import (
     Wide,
@@ -170,10 +169,16 @@ def _reduced_layout(x: Any, mask: Any, axes: Axes, keepdims: bool, *_: Any) -> l
 
 
 def reduction_kernel(reduce: Callable[..., Any]) -> Kernel:
-    """Make a kernel of ``reduce(x, full-size mask, axes, ...)``, which keeps the reduced axes."""
+    """Make a kernel of ``reduce(x, full-size mask, axes, ...)``, which keeps the reduced axes.
+
+    If ``reduce`` has a parameter ``fuse``, that is true where a branch would cost more than it
+    saves: for a small ``x``, and with ``keepdims``, which says that the result meets ``x`` again.
+    """
+    takes_fuse = "fuse" in inspect.signature(reduce).parameters
 
     def body(x: jax.Array, mask: jax.Array | None, axes: Axes, keepdims: bool, *rest: Any) -> Any:
-        results = reduce(x, full_size(mask, x), axes, *rest)
+        options = {"fuse": keepdims or not is_large_and_unsharded(x)} if takes_fuse else {}
+        results = reduce(x, full_size(mask, x), axes, *rest, **options)
         return results if keepdims else jax.tree.map(lambda r: lax.squeeze(r, axes), results)
 
     body.__name__ = body.__qualname__ = reduce.__name__
@@ -234,40 +239,35 @@ def _integer_sum(x: jax.Array, mask: jax.Array | None, axes: Axes) -> Wrapped:
 
 
 @reduction_kernel
-def _mean(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
+def _mean(x: jax.Array, mask: jax.Array | None, axes: Axes, fuse: bool) -> jax.Array:
     if KIND[x.dtype] <= INTEGER:
         size = _size(x, axes)
         total = exact_total(functools.partial(_integer_sums, axes), masked(x, mask), size)
         return exact_mean(total, _count(x, mask, axes, index_dtype(size)), x.dtype)
     count = jnp.maximum(_count(x, mask, axes, _real_working_dtype(x.dtype)), 1)
     add_up = functools.partial(jnp.sum, axis=axes, keepdims=True)
-    return convert(average(add_up, selected(x, mask, count), count), x.dtype)
+    return convert(
+        average(add_up, masked_after_counting(x, mask, count), count, fuse=fuse), x.dtype
+    )
 
 
 @reduction_kernel
-def _var(x: jax.Array, mask: jax.Array | None, axes: Axes, correction: jax.Array) -> jax.Array:
+def _var(
+    x: jax.Array, mask: jax.Array | None, axes: Axes, correction: jax.Array, fuse: bool
+) -> jax.Array:
     dtype = np.dtype(jnp.finfo(inexact_dtype(x.dtype)).dtype)
     count = _count(x, mask, axes, working_dtype(dtype))
     freedom = count - convert(correction, count.dtype)
     counts = jnp.maximum(count, 1), jnp.where(freedom > 0, freedom, 1)
-    parts = (variance(part, mask, axes, *counts) for part in _float_parts(x, mask, axes, dtype))
-    result = functools.reduce(jnp.add, parts)
+    parts = (
+        [x.real, x.imag]
+        if KIND[x.dtype] == COMPLEX
+        else [x.astype("uint8") if x.dtype == bool else x]
+    )
+    result = functools.reduce(jnp.add, (moments(axes, fuse, x, mask, *counts)[0] for x in parts))
     # A constant NaN would stop valid calls under jax.debug_nans.
     undefined = jnp.broadcast_to((freedom <= 0) & (count > 0), result.shape)
     return convert(jnp.where(undefined, jnp.sqrt(-undefined.astype(result.dtype)), result), dtype)
-
-
-def _float_parts(
-    x: jax.Array, mask: jax.Array | None, axes: Axes, dtype: np.dtype
-) -> list[jax.Array]:
-    """Real floats whose variances add up to that of ``x``."""
-    if KIND[x.dtype] == COMPLEX:
-        return [x.real, x.imag]
-    if KIND[x.dtype] == FLOAT or x.dtype.itemsize < 4:
-        return [convert(x, dtype)]
-    # Rounding is harmless once the smallest element has been taken away.
-    smallest = integer_ends(masked(x, mask, INTEGER_RANGE[x.dtype][1]), axes)[0]
-    return [distance(smallest, x, dtype)]
 
 
 @kernel("axis")
@@ -283,12 +283,10 @@ def _cumsum(x: jax.Array, axis: int) -> Wrapped:
         error = Wide.of(sums - addends).plus(Wide.of(addends)).minus(Wide.of(sums))
         return error.high.astype(np.int32)
 
-    def balanced(*operands: jax.Array) -> jax.Array:
+    def wraps_cancel(*operands: jax.Array) -> jax.Array:
         return lax.cumsum(wraps(*operands), axis) == 0
 
-    def if_any_wraps(*operands: jax.Array) -> jax.Array:
-        return rarely(
-            wraps(*operands) != 0, balanced, lambda *_: jnp.ones(x.shape, bool), *operands
-        )
-
-    return sums, on_cpu(can_branch(x), if_any_wraps, balanced, sums, addends)
+    never_wraps = wraps(sums, addends) == 0
+    return sums, with_shortcut(
+        never_wraps, lambda *_: jnp.ones(x.shape, bool), wraps_cancel, sums, addends
+    )

@@ -25,7 +25,7 @@ from jtensor._arguments.shapes import (
 from jtensor._arguments.types import ArrayLike, IntLike, IntsLike, Shape, Size
 from jtensor._checking.poison import poisoned_write
 from jtensor._checking.storing import storable
-from jtensor._cpu.choosing import is_large_and_whole, on_cpu
+from jtensor._cpu.choosing import is_unsharded, on_cpu
 from jtensor._cpu.copies import joined_copies, tiles_by_joining
 from jtensor._kernels import Kernel, Spec, kernel, like_operands, spec_of
 from jtensor._numerics.elementwise import copying
@@ -233,6 +233,6 @@ def _tile(x: jax.Array, times: Size, axis: int) -> jax.Array:
         apart = replace_size(x.shape, axis, times, size)
         return jnp.broadcast_to(jnp.expand_dims(x, axis), apart).reshape(shape)
 
-    worthwhile = is_large_and_whole(x, growth=times) and tiles_by_joining(times, axis)
+    worthwhile = tiles_by_joining(times, axis) and is_unsharded(x) and x.size * times >= 2**16
     by_joining = functools.partial(joined_copies, times=times, axis=axis)
     return copying(functools.partial(on_cpu, worthwhile, by_joining, by_broadcasting), x)

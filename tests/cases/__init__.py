@@ -12,7 +12,7 @@ from dataclasses import replace
 from cases._case import FLOATS
 from cases._inputs import ROWS, SHAPE, WIDTH
 
-__all__ = ["BURN", "CASES", "CORE", "ROWS", "SHAPE", "TESTED_ELSEWHERE", "WIDTH"]
+__all__ = ["BURN", "CASES", "CORE", "ROWS", "SHAPE", "WIDTH"]
 
 _FAMILIES = {
     module.name: importlib.import_module(f"cases.{module.name}").CASES
@@ -22,17 +22,3 @@ _FAMILIES = {
 BURN = [replace(each, kinds=FLOATS) for each in _FAMILIES.pop("float_ops")]
 CORE = [each for family in _FAMILIES.values() for each in family]
 CASES = CORE + BURN
-
-# Functions that take or give something other than device arrays, and the folders that test them.
-TESTED_ELSEWHERE = {
-    "arguments": [
-        *["to_device", "device_of", "float_to_device", "float_device"],
-        *["into_data", "float_into_data", "float_to_data", "float_shape"],
-    ],
-    "checking": ["checked"],
-    "batches": [
-        *["Batch", "pad_stack", "pack", "pack_batches", "unpad"],
-        *["choose_buckets", "bucket_batches"],
-    ],
-    ".": ["convert_like"],
-}

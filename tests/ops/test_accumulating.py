@@ -86,6 +86,37 @@ def test_a_crowded_scatter_and_read_are_still_linear_maps(places):
     assert transposed[:3].tolist() == [50_002, 50_001, 0]
 
 
+@pytest.mark.parametrize("read", [jt.index_select, jt.gather])
+def test_the_gradient_of_a_mapped_read(read):
+    """Each example has few indices, but with a shared table they all meet in one gradient."""
+    indices, tables = np.zeros((500, 200), "int32"), jnp.zeros((500, 3))
+    indices[7, 0] = 2
+
+    def gradient(in_axes, x, indices):
+        mapped = jax.vmap(lambda x, indices: read(x, indices, 0), in_axes)
+        return jax.grad(lambda x: 0.1 * mapped(x, indices).sum())(x)
+
+    counts = np.stack([np.bincount(row, minlength=3) for row in indices])
+    for in_axes, operands, wanted in [
+        ((None, 1), (tables[0], indices.T), counts.sum(0)),
+        ((1, 0), (tables.T, indices), counts.T),
+        ((0, None), (tables, indices[7]), counts[[7] * 500]),
+    ]:
+        found = jax.jit(gradient, static_argnums=0)(in_axes, *operands)
+        np.testing.assert_allclose(found, 0.1 * wanted, rtol=1e-4)
+
+
+def test_the_gradient_of_a_wide_embedding_with_frequent_tokens():
+    rng = np.random.default_rng(0)
+    tokens = np.minimum(rng.zipf(1.5, (4, 5000)) - 1, 3999).astype("int32")
+    slopes = np.float32(0.1) * np.arange(1, 33, dtype="float32")
+    found = jax.grad(lambda x: (jt.index_select(x, tokens, 0) @ slopes).sum())(
+        jnp.zeros((4000, 32))
+    )
+    wanted = np.bincount(tokens.ravel(), minlength=4000)[:, None] * np.float64(slopes)
+    np.testing.assert_allclose(found, wanted, rtol=1e-5)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("places", PLACES)
 @pytest.mark.parametrize("kind", ["Auto", "Explicit", "shard_map"])

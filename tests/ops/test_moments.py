@@ -78,6 +78,9 @@ def test_at_size(size, centre, spread):
         error = np.abs(jt.mean(layout, axis).tolist() - exact.mean(0))
         assert (error <= 1e-6 * np.abs(exact).mean(0)).all()
         np.testing.assert_allclose(jt.var(layout, axis), (exact - exact[0]).var(0), rtol=1e-5)
+    # With keepdims, a large array takes the form that fuses.
+    np.testing.assert_allclose(jt.mean(x, 0, keepdims=True)[0], exact.mean(0), rtol=1e-6)
+    np.testing.assert_allclose(jt.var(x, 0, keepdims=True)[0], (exact - exact[0]).var(0), rtol=1e-5)
 
 
 def test_a_row_that_needs_care_changes_no_other():
@@ -87,3 +90,18 @@ def test_a_row_that_needs_care_changes_no_other():
         for rowwise in (functools.partial(reduce, axis=1), jax.vmap(reduce)):
             assert rowwise(mixed)[0] == rowwise(rows)[0]
     assert jax.vmap(jt.mean)(mixed)[1] == pytest.approx(1e38, rel=1e-3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_the_form_for_accelerators(dtype):
+    """A CPU takes it too for an axis of symbolic size."""
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n"), dtype)
+    variance = jax.export.export(jax.jit(jt.var))(spec).call
+    steps = np.array([0, 3, -7, 9, 2, 2, 0, 1])
+    scales = [(0, 1), (2e9, 1), (-(2**30), 2**26), (77, 0)]
+    if dtype == "float32":
+        scales += [(3e38, 0), (1e25, 3e18), (0, 1e-18), (1e-30, 0), (0, 3e37)]
+    for centre, spread in scales:
+        x = np.array(centre + spread * steps, dtype)
+        wanted = exact_moments(x.tolist())[1]
+        assert variance(x).item() == pytest.approx(wanted if wanted < LARGEST else np.inf, 2e-6, 0)

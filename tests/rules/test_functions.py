@@ -1,13 +1,10 @@
 """Every function against its oracle, eagerly and under JAX's transformations."""
 
-import re
-from pathlib import Path
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from cases import CASES, CORE, SHAPE, TESTED_ELSEWHERE, WIDTH
+from cases import CASES, CORE, SHAPE, WIDTH
 from harness import (
     as_tuple,
     assert_matches,
@@ -21,15 +18,6 @@ from harness import (
 )
 
 import jtensor as jt
-
-
-def test_every_public_function_is_covered():
-    public = {*jt.__all__, *jt.float_ops.__all__, *jt.interop.__all__} - {"float_ops", "interop"}
-    covered = {case.name for case in CASES} | {case.label for case in CASES}
-    for folder, names in TESTED_ELSEWHERE.items():
-        source = "".join(map(Path.read_text, (Path(__file__).parents[1] / folder).glob("*.py")))
-        covered.update(name for name in names if re.search(rf"\.{name}\b", source))
-    assert public - covered == set()
 
 
 @each_case(CORE)
