@@ -13,7 +13,6 @@ from jax.experimental import topologies
 
 # The fields of XLA's GpuTargetConfigProto that compiling reads, with an H100's figures.
 H100 = {
-    "cuda_compute_capability": "{ major: 9 feature_extension: ACCELERATED_FEATURES }",
     "core_count": 132,
     "fpus_per_core": 128,
     "clock_rate_ghz": 1.98,
@@ -42,19 +41,26 @@ class Program:
     temporary_bytes: int
 
 
+def _devices(name, capability, count):
+    fields = H100 | {"cuda_compute_capability": f"{{ {capability} }}"}
+    card = " ".join(f"{field}: {value}" for field, value in fields.items())
+    target = f'platform_name: "CUDA" device_description_str: "{name}" gpu_device_info {{ {card} }}'
+    target += " dnn_version_info { major: 9 minor: 12 }"
+    return topologies.get_topology_desc(
+        platform="cuda", target_config=target, topology=f"1x1x{count}"
+    ).devices
+
+
 class Machine:
     def __init__(self, toolkit):
-        card = " ".join(f"{field}: {value}" for field, value in H100.items())
-        target = (
-            f'platform_name: "CUDA" device_description_str: "H100" gpu_device_info {{ {card} }}'
-        )
-        target += " dnn_version_info { major: 9 minor: 12 }"
-        # The plugin reads this flag from the environment, when it first compiles.
+        # XLA and Mosaic GPU read these from the environment, when they first compile.
         os.environ["XLA_FLAGS"] = f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_cuda_data_dir={toolkit}"
-        self.devices = topologies.get_topology_desc(
-            platform="cuda", target_config=target, topology="1x1x4"
-        ).devices
+        os.environ["CUDA_ROOT"] = str(toolkit)
+        self.devices = _devices("H100", "major: 9 feature_extension: ACCELERATED_FEATURES", 4)
         self.one_card = jax.sharding.make_single_device_sharding(self.devices[0])
+
+    def other_card(self, name, major):
+        return _devices(name, f"major: {major}", 1)[0]
 
     def array(self, shape, dtype="float32", sharding=None):
         """Stands for an argument, on the first card unless it has a sharding over `devices`."""

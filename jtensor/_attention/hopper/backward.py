@@ -17,7 +17,7 @@ from jtensor._attention.hopper.blocks import COMPUTING_WARPGROUPS, TILE_ROWS, Sc
 from jtensor._attention.hopper.layout import Operands, Results
 from jtensor._attention.hopper.pipeline import Place, Ref, Resident, Stream, launch, part, store
 from jtensor._attention.hopper.tiles import FLOAT, PER_COLUMN, PER_ROW, read
-from jtensor._attention.visibility import POSITION, Visibility
+from jtensor._attention.visibility import POSITION
 
 # The registers hold two tiles of this many columns beside two gradients.
 _COLUMNS, _SLOTS = 64, 4
@@ -54,7 +54,7 @@ def _load_keys(place: Place, operands: Operands, schedule: Schedule, scratch: An
     key_head, start = lax.div(head, np.int32(operands.group)), schedule.start[row, block]
 
     @pl.loop(np.int32(0), schedule.count[row, block])
-    def _(step: jax.Array) -> None:
+    def fill(step: jax.Array) -> None:
         positions = part(start + step, _COLUMNS)
         stream.fill(
             step,
@@ -79,7 +79,7 @@ def _d_query(
     resident.fill(warpgroup, *(x.at[row, mine, head] for x in (operands.query, operands.d_output)))
     start, count = schedule.start[row, block], schedule.count[row, block]
     ranges = [read(each.at[row, mine], PER_ROW) for each in operands.visibility[:3]]
-    common_range = [each[row, tile] for each in schedule.common[:3]]
+    common = [each[row, tile] for each in schedule.common[:3]]
     scale, soft_cap = jax.tree.map(lambda ref: ref[row], (operands.scale, operands.soft_cap))
     of_queries = [read(each.at[row, head, mine], PER_ROW) for each in _of_queries(operands)]
     query, d_output = resident.wait(warpgroup)
@@ -87,18 +87,18 @@ def _d_query(
     def accumulate(step: jax.Array, totals: Any) -> Any:
         d_query, d_soft_cap = totals
         key_block = start + step
-        common = Visibility(*common_range, schedule.common.key_ids[row, key_block])
+        key_id = schedule.common.key_ids[row, key_block]
         key, value, key_ids = stream.wait(step)
         products, d_weights = tiles.multiply_transposed((query, key), (d_output, value))
         spread = [tiles.per_row(each, products) for each in of_queries]
         _, d_scaled, d_cap = tiles.gradients(products, d_weights, spread, scale, soft_cap)
 
         def make_mask() -> jax.Array:
-            vectors = Visibility(*ranges, read(key_ids, PER_COLUMN))
+            ids = read(key_ids, PER_COLUMN)
             plgpu.commit_smem()
-            return tiles.visible(vectors, key_block, products, key_axis=1)
+            return tiles.visible(ranges, ids, key_block, products, key_axis=1)
 
-        is_all_visible = tiles.all_visible(common, key_block, _COLUMNS)
+        is_all_visible = tiles.all_visible(common, key_id, key_block, _COLUMNS)
         unmasked = d_scaled, None if d_soft_cap is None else d_cap
         d_scaled, d_cap = tiles.zero_hidden(unmasked, is_all_visible, make_mask)
         if d_soft_cap is not None:
@@ -123,7 +123,7 @@ def _load_queries(place: Place, operands: Operands, schedule: Schedule, scratch:
     start, group = schedule.start[row, block], np.int32(operands.group)
 
     @pl.loop(np.int32(0), schedule.count[row, block] * group)
-    def _(step: jax.Array) -> None:
+    def fill(step: jax.Array) -> None:
         positions = part(start + lax.div(step, group), _COLUMNS)
         head = key_head * group + lax.rem(step, group)
         stream.fill(
@@ -151,26 +151,26 @@ def _d_key(
     resident.fill(warpgroup, *(x.at[row, mine, key_head] for x in (operands.key, operands.value)))
     start, count = schedule.start[row, block], schedule.count[row, block]
     key_ids = read(operands.key_ids.at[row, mine], PER_ROW)
-    common_id = schedule.common.key_ids[row, tile]
+    key_id = schedule.common.key_ids[row, tile]
     scale, soft_cap = jax.tree.map(lambda ref: ref[row], (operands.scale, operands.soft_cap))
     group = np.int32(operands.group)
     key, value = resident.wait(warpgroup)
 
     def accumulate(step: jax.Array, totals: Any) -> Any:
         query_block = start + lax.div(step, group)
-        common = Visibility(*(each[row, query_block] for each in schedule.common[:3]), common_id)
+        common = [each[row, query_block] for each in schedule.common[:3]]
         query, d_output, *of_queries, ids, first, last = stream.wait(step)
         products, d_weights = tiles.multiply_transposed((key, query), (value, d_output))
         spread = [tiles.per_column(read(each, PER_COLUMN), products) for each in of_queries]
         *unmasked, _ = tiles.gradients(products, d_weights, spread, scale, soft_cap)
 
         def make_mask() -> jax.Array:
-            vectors = Visibility(*(read(each, PER_COLUMN) for each in (ids, first, last)), key_ids)
-            return tiles.visible(vectors, tile, products, key_axis=0)
+            ranges = [read(each, PER_COLUMN) for each in (ids, first, last)]
+            return tiles.visible(ranges, key_ids, tile, products, key_axis=0)
 
         # Narrowed first, the two tiles leave registers free for the mask.
         narrowed = jax.tree.map(lambda each: each.astype(key.dtype), unmasked)
-        is_all_visible = tiles.all_visible(common, tile, TILE_ROWS)
+        is_all_visible = tiles.all_visible(common, key_id, tile, TILE_ROWS)
         weights, d_scaled = tiles.zero_hidden(narrowed, is_all_visible, make_mask)
         totals = tiles.multiply_add(totals, (d_scaled, query), (weights, d_output))
         plgpu.commit_smem()

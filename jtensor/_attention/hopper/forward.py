@@ -22,7 +22,7 @@ from jtensor._attention.hopper.pipeline import (
     store,
 )
 from jtensor._attention.hopper.tiles import FLOAT, PER_COLUMN, PER_ROW, per_row, read
-from jtensor._attention.visibility import POSITION, Visibility
+from jtensor._attention.visibility import POSITION
 
 # Two slots of keys and two of values this size fill most of the shared memory.
 _KEYS, _SLOTS = 128, 2
@@ -50,7 +50,7 @@ def _load(place: Place, operands: Operands, schedule: Schedule, scratch: Any) ->
     key_head, start = lax.div(head, np.int32(operands.group)), schedule.start[row, block]
 
     @pl.loop(np.int32(0), schedule.count[row, block])
-    def _(step: jax.Array) -> None:
+    def fill(step: jax.Array) -> None:
         positions = part(start + step, _KEYS)
         keys.fill(
             step,
@@ -76,7 +76,7 @@ def _compute(
     resident.fill(warpgroup, operands.query.at[row, mine, head])
     key_head, start = lax.div(head, np.int32(operands.group)), schedule.start[row, block]
     ranges = [read(each.at[row, mine], PER_ROW) for each in operands.visibility[:3]]
-    common_range = [each[row, tile] for each in schedule.common[:3]]
+    common = [each[row, tile] for each in schedule.common[:3]]
     scale, soft_cap = jax.tree.map(lambda ref: ref[row], (operands.scale, operands.soft_cap))
     sinks, count = tiles.zeros() + operands.sinks[row, head], schedule.count[row, block]
     (query,) = resident.wait(warpgroup)
@@ -90,19 +90,19 @@ def _compute(
     def attend(step: jax.Array, state: Any) -> Any:
         output, old_max, row_sum = state
         key_block = start + step
-        common = Visibility(*common_range, schedule.common.key_ids[row, key_head, key_block])
+        key_id = schedule.common.key_ids[row, key_head, key_block]
         key, key_ids, key_nans = keys.wait(step)
         (products,) = tiles.multiply_transposed((query, key), meanwhile=swap_turns)
         scores = tiles.scores_of(products, per_row(scale + query_nans, products), soft_cap)
 
         def mask() -> jax.Array:
-            vectors = Visibility(*ranges, read(key_ids, PER_COLUMN))
-            visible = tiles.visible(vectors, key_block, scores, key_axis=1)
+            ids = read(key_ids, PER_COLUMN)
+            visible = tiles.visible(ranges, ids, key_block, scores, key_axis=1)
             marked = scores + tiles.per_column(read(key_nans, PER_COLUMN), scores)
             plgpu.commit_smem()
             return lax.select(visible, marked, jnp.full_like(scores, -jnp.inf))
 
-        scores = lax.cond(tiles.all_visible(common, key_block, _KEYS), lambda: scores, mask)
+        scores = lax.cond(tiles.all_visible(common, key_id, key_block, _KEYS), lambda: scores, mask)
         keys.release(step)
         row_max = jnp.maximum(old_max, scores.max(1))
         weights, rescale = jnp.exp(scores - per_row(row_max, scores)), jnp.exp(old_max - row_max)

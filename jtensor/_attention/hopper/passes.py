@@ -38,7 +38,7 @@ def _forward(problem: Problem, _: Multiplier) -> Softmax:
 def _backward(
     problem: Problem, _: Multiplier, cotangents: Cotangents, wanted: tuple[bool, ...]
 ) -> list[jax.Array]:
-    flags = jax.tree.structure(problem).unflatten(wanted)
+    flags = jax.tree.unflatten(jax.tree.structure(problem), wanted)
     operands = _operands(problem)._replace(
         query=_finite(problem.query),
         key=_finite(problem.key),

@@ -136,7 +136,7 @@ def launch(
     blocks = length // BLOCK
 
     def body(*refs: Ref) -> None:
-        operands, schedule, results, scratch = tree.unflatten(refs)
+        operands, schedule, results, scratch = jax.tree.unflatten(tree, refs)
         index, warpgroup = lax.axis_index("index"), lax.axis_index("warpgroup")
         # Blocks of one head run side by side, so that they find each other's reads in the cache.
         rest, block = lax.div(index, np.int32(blocks)), lax.rem(index, np.int32(blocks))
@@ -166,4 +166,4 @@ def launch(
         kernel_name=name,
         compiler_params=plgpu.CompilerParams(approx_math=True),
     )(*jax.tree.leaves((operands, schedule)))
-    return jax.tree.structure(results).unflatten(arrays)
+    return jax.tree.unflatten(jax.tree.structure(results), arrays)

@@ -16,20 +16,24 @@ from jax.experimental.pallas import mosaic_gpu as plgpu
 
 from jtensor._attention.hopper.blocks import TILE_ROWS
 from jtensor._attention.hopper.pipeline import Ref
-from jtensor._attention.visibility import POSITION, Visibility
+from jtensor._attention.visibility import POSITION
 
 FLOAT = np.dtype("float32")
 # How registers hold a tile, one number for each of its rows, and one for each of its columns.
 TILE = plgpu.Layout.WGMMA
 PER_ROW, PER_COLUMN = TILE.reduce(1), TILE.reduce(0)
+Ranges = Sequence[jax.Array]
+"""The queries' part of a `Visibility`: ``ids``, ``first`` and ``last``."""
+# Typed as Any, since JAX 0.10, on which the types are checked, has another signature.
+_load: Any = plgpu.load
 
 
 def read(ref: Ref, layout: Any) -> jax.Array:
-    return plgpu.load(ref, layout=layout, optimized=False)
+    return _load(ref, layout=layout, optimized=False)
 
 
 def widened(matrix: Ref) -> jax.Array:
-    return plgpu.load(matrix, layout=TILE).astype(FLOAT)
+    return _load(matrix, layout=TILE).astype(FLOAT)
 
 
 def per_row(vector: jax.Array, tile: jax.Array) -> jax.Array:
@@ -68,15 +72,17 @@ def multiply_add(totals: Sequence[jax.Array], *pairs: tuple[jax.Array, Ref]) -> 
     return pl.run_state(multiply)([plgpu.ACC.init(total) for total in totals])
 
 
-def all_visible(common: Visibility, key_block: jax.Array, size: int) -> jax.Array:
+def all_visible(ranges: Ranges, key_id: jax.Array, key_block: jax.Array, size: int) -> jax.Array:
     """From one tile's entries in `Schedule.common`."""
-    ids, first, last, key_ids = common
+    common_id, first, last = ranges
     start = key_block * size
-    return (ids == key_ids) & (first <= start) & (start + (size - 1) <= last)
+    return (common_id == key_id) & (first <= start) & (start + (size - 1) <= last)
 
 
-def visible(vectors: Visibility, key_block: jax.Array, tile: jax.Array, key_axis: int) -> jax.Array:
-    ids, first, last, key_ids = vectors
+def visible(
+    ranges: Ranges, key_ids: jax.Array, key_block: jax.Array, tile: jax.Array, key_axis: int
+) -> jax.Array:
+    ids, first, last = ranges
     per_query, per_key = (per_row, per_column) if key_axis else (per_column, per_row)
     start = key_block * tile.shape[key_axis]
     positions = plgpu.broadcasted_iota(POSITION, tile.shape, key_axis, layout=TILE)
