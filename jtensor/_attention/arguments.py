@@ -151,7 +151,14 @@ def as_pairwise(
 
 def _traced(function: PairFunction, name: str, operands: Any) -> Closure:
     index = varying_like(jnp.zeros((), POSITION), jnp.zeros(()), operands)
-    closure = closure_of(function, *[index] * 4)
+    try:
+        closure = closure_of(function, *[index] * 4)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as cause:
+        raise error(
+            ArgumentTypeError,
+            f"{name} must be a function that JAX can trace; index JAX arrays in it, not NumPy's, "
+            "and write &, | and jnp.where for and, or and if",
+        ) from cause
     if getattr(closure.result_types, "shape", None) != ():
         raise error(
             ValueError,

@@ -24,7 +24,8 @@ from jtensor._attention.arguments import (
 )
 from jtensor._attention.dense import DENSE
 from jtensor._attention.dropout import dropout_for
-from jtensor._attention.problem import Backend, Pairwise, Problem
+from jtensor._attention.hopper import HOPPER
+from jtensor._attention.problem import Backend, Hints, Pairwise, Problem
 from jtensor._attention.tiled import TILED
 from jtensor._attention.visibility import POSITION, query_offset, visibility_of
 from jtensor._checking.poison import poisoned
@@ -39,6 +40,7 @@ from jtensor._numerics.mixed_precision import (
 )
 
 Implementation: TypeAlias = Literal["auto", "tiled", "dense", "hopper"]
+_BACKENDS = {"tiled": TILED, "dense": DENSE, "hopper": HOPPER}
 # Up to this length, skipping pairs saves less than recomputing the others costs.
 _SHORT = 128
 
@@ -61,6 +63,7 @@ def attention(
     dropout_rate: Operand = 0.0,
     dropout_rng: KeyLike | None = None,
     broadcast_dropout: bool = False,
+    deterministic: bool = False,
     return_logsumexp: bool = False,
     precision: lax.PrecisionLike = None,
     implementation: Implementation = "auto",
@@ -99,6 +102,7 @@ def attention(
         dropout_rate: The share of the weights to drop after the softmax. The rest are scaled up.
         dropout_rng: A random key. The draws depend only on it and on ``(row, head, i, j)``.
         broadcast_dropout: Whether all rows and heads drop the same pairs, as Flax's do by default.
+        deterministic: Turns dropout off, for evaluation.
         return_logsumexp: Whether to return the log-sum-exp of each query's scores too, with which
             results for parts of the keys can be merged. It includes ``sinks``, comes before
             dropout, and is ``-inf`` where there is no score.
@@ -140,7 +144,7 @@ def attention(
         read.window(window),
         as_pairwise(mask, "mask", *operands),
         as_pairwise(bias, "bias", *operands),
-        *read.dropout(dropout_rate, dropout_rng),
+        *read.dropout(0 if as_flag(deterministic, "deterministic") else dropout_rate, dropout_rng),
     )
     output, logsumexp = _attention(
         *operands,
@@ -228,6 +232,7 @@ def _attention(
         dropout,
         row,
         offset,
+        Hints(is_sparse=any(each is not None for each in (key_segments, options.window, mask))),
     )
     if any(each.dtype != dtype for each in (query, key, value)):
         multiply = multiply.widened()
@@ -251,7 +256,7 @@ def _backend(implementation: str, problem: Problem, multiply: Multiplier) -> Bac
     if implementation == "auto":
         lengths = problem.query.shape[-3], problem.key.shape[-3]
         return DENSE if all(not is_symbolic(each) and each <= _SHORT for each in lengths) else TILED
-    backend = {"tiled": TILED, "dense": DENSE}[implementation]
+    backend = _BACKENDS[implementation]
     if reason := backend.unsupported(problem, multiply):
         raise error(ValueError, f"implementation={implementation!r} {reason}")
     return backend

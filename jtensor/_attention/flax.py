@@ -3,15 +3,18 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 from jtensor._arguments.arrays import as_array
 from jtensor._arguments.dtypes import BOOL, KIND
 from jtensor._arguments.errors import error, show
 from jtensor._arguments.options import as_flag
-from jtensor._arguments.types import ArrayLike, DTypeLike, KeyLike, Operand
+from jtensor._arguments.shapes import require_broadcasts_to
+from jtensor._arguments.types import ArrayLike, DTypeLike, KeyLike, Operand, Shape
 from jtensor._attention.arguments import PairFunction, is_function
 from jtensor._attention.attention import attention
+from jtensor._kernels import kernel
 from jtensor._ops.comparison import not_equal
 from jtensor._ops.conversion import astype
 
@@ -37,6 +40,7 @@ def flax_attention(
     qk_attn_weights_einsum: object = None,
     attn_weights_value_einsum: object = None,
     input_positions: object = None,
+    promote_dtype: object = None,
     **options: Any,
 ) -> jax.Array:
     r"""Be the ``attention_fn`` of a Flax NNX or Linen attention layer.
@@ -55,9 +59,11 @@ def flax_attention(
         force_fp32_for_softmax: The softmax is in float32 or wider either way.
         module: Must be None, since the weights are never held and cannot be sown.
         einsum_dot_general: Must be None, like ``qk_attn_weights_einsum``,
-            ``attn_weights_value_einsum`` and ``input_positions``.
+            ``attn_weights_value_einsum``, ``input_positions`` and ``promote_dtype``.
         **options: The other keywords of :func:`attention`, such as ``segments`` or ``window``.
-            Bind them with ``functools.partial``.
+            Bind them with ``functools.partial``. The layer overrides a bound keyword that it
+            passes itself, so give a mask to the layer's call, and bind ``causal``, not
+            ``is_causal``. In decoding, the query stands at the last key that the mask shows.
 
     Raises:
         ValueError: A keyword that must be None is not, or ``is_causal`` is set for one query with
@@ -75,6 +81,7 @@ def flax_attention(
         ("qk_attn_weights_einsum", qk_attn_weights_einsum, own_products),
         ("attn_weights_value_einsum", attn_weights_value_einsum, own_products),
         ("input_positions", input_positions, "rotate query and key before calling this"),
+        ("promote_dtype", promote_dtype, "pass dtype, or convert the operands first"),
     ]:
         if given is not None:
             raise error(ValueError, f"{name} must be None, got {type(given).__name__}; {advice}")
@@ -85,13 +92,17 @@ def flax_attention(
     if mask is not None and not is_function(mask):
         mask = as_array(mask, "mask")
         mask = mask if KIND[mask.dtype] == BOOL else not_equal(mask, 0)
+    is_decoding = operands[0].shape[-3:-2] == (1,) != operands[1].shape[-3:-2]
     if as_flag(is_causal, "is_causal"):
-        options = _from_the_start(options, *(each.shape[-3:-2] for each in operands[:2]))
+        options = _from_the_start(options, is_decoding)
+    elif is_decoding and _uses_positions(bias, options) and hasattr(mask, "shape"):
+        options["offset"] = _last_shown(mask, (*operands[0].shape[:-3], operands[1].shape[-3]))
     return attention(
         *operands,
         mask=mask,
         bias=bias,
-        dropout_rate=0.0 if as_flag(deterministic, "deterministic") else dropout_rate,
+        dropout_rate=dropout_rate,
+        deterministic=deterministic,
         dropout_rng=dropout_rng,
         broadcast_dropout=broadcast_dropout,
         precision=precision,
@@ -99,15 +110,30 @@ def flax_attention(
     )
 
 
-def _from_the_start(options: dict[str, Any], length: Any, key_length: Any) -> dict[str, Any]:
+def _from_the_start(options: dict[str, Any], is_decoding: bool) -> dict[str, Any]:
     """Flax's causal mask starts at the first key, and `attention`'s by default ends at the last."""
     if options.get("offset") is not None:
         message = f"offset must be None with is_causal, got {show(options['offset'])}"
         raise error(ValueError, f"{message}; use causal=True instead")
-    if length == (1,) and key_length != (1,):
+    if is_decoding:
         raise error(
             ValueError,
             "is_causal must be False for one query with several keys, of which it would see only "
             "the first; in decoding, the cache's mask already hides the later keys",
         )
     return options | {"causal": True, "offset": 0}
+
+
+def _uses_positions(bias: object, options: dict[str, Any]) -> bool:
+    """Whether the result depends on where the query stands, which the caller has not said."""
+    is_relative = is_function(bias) or options.get("window") is not None
+    return is_relative and options.get("offset") is None
+
+
+@kernel("shape", layout=lambda *_: [])
+def _last_shown(mask: jax.Array, shape: Shape) -> jax.Array:
+    """Flax passes a whole cache, and only its mask says how far that is filled."""
+    *rows, keys = shape
+    shown = jnp.expand_dims(mask, range(len(shape) + 2 - mask.ndim)).any((-3, -2))
+    require_broadcasts_to(shown.shape, (*rows, keys), "mask")
+    return jnp.where(shown, lax.broadcasted_iota("int32", shape, len(rows)), 0).max(-1, initial=0)

@@ -1,6 +1,7 @@
 """One description of a call to `attention`, which every back end is given."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -13,6 +14,15 @@ from jtensor._numerics.mixed_precision import Multiplier
 
 Pairwise: TypeAlias = jax.Array | Closure
 """A mask or a bias: an array ``[..., heads, length, key_length]``, or a function of one pair."""
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class Hints:
+    """What is known of a call before it runs. Only its speed depends on this."""
+
+    is_sparse: bool
+    """Whether ids, a window or a mask may leave a query with few of the keys."""
 
 
 class Problem(NamedTuple):
@@ -42,6 +52,7 @@ class Problem(NamedTuple):
     """``[...]``: the number that a mask or bias function is given for each row."""
     offset: jax.Array
     """``[...]``: the position of the first query."""
+    hints: Hints
 
     @property
     def rows(self) -> Shape:

@@ -21,6 +21,8 @@ from jtensor._numerics.elementwise import masked
 _STEP_SCORES = 2**25
 # Up to this many queries, as in decoding, a tile takes many keys.
 _FEW_QUERIES = 16
+# Beyond this length, sequences may be long enough to repay compiling a second size of tile.
+_LONG_ROW = 1024
 
 
 class Tiling(NamedTuple):
@@ -33,10 +35,22 @@ class Tiling(NamedTuple):
     """How many tiles of each lane a step takes."""
 
 
-def cpu_tiling(rows: Shape, length: Size, keys: Size, is_unbroken: bool) -> Tiling:
-    """One tile at a time, which stays in a core's cache."""
-    sizes = (256, 256) if is_unbroken or _at_most(length, _FEW_QUERIES) else (64, 64)
-    return Tiling(_block(length, sizes[0]), _block(keys, sizes[1]), (1,) * len(rows), 1)
+def cpu_tilings(rows: Shape, length: Size, keys: Size, is_sparse: bool) -> list[Tiling]:
+    """One tile at a time. If there are two sizes, the smaller first, the batch decides.
+
+    Large tiles use several cores, and small ones waste less at the edges of short sequences.
+    """
+
+    def tiling(most_queries: int, most_keys: int) -> Tiling:
+        return Tiling(_block(length, most_queries), _block(keys, most_keys), (1,) * len(rows), 1)
+
+    small = tiling(64, 64)
+    if is_symbolic(length) or is_symbolic(keys):
+        return [small]
+    large = tiling(512 if length >= _LONG_ROW else 256, 256)
+    if not is_sparse or length <= _FEW_QUERIES:
+        return [large]
+    return [small, large] if min(length, keys) > _LONG_ROW else [small]
 
 
 def parallel_tiling(rows: Shape, length: Size, keys: Size, heads: Size, devices: int) -> Tiling:

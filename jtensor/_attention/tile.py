@@ -90,7 +90,16 @@ def swap_heads(array: jax.Array) -> jax.Array:
 
 def finite(array: jax.Array, ids: jax.Array) -> jax.Array:
     """An operand with the heads first, and with zeros for padding and what is not finite."""
-    return swap_heads(masked(array, jnp.isfinite(array) & (ids != 0)[:, None, None]))
+    return swap_heads(masked(_zero_unless_finite(array), (ids != 0)[:, None, None]))
+
+
+@jax.custom_jvp
+def _zero_unless_finite(array: jax.Array) -> jax.Array:
+    return masked(array, jnp.isfinite(array))
+
+
+# The elements that are replaced still get their gradient, which is NaN if any query sees them.
+_zero_unless_finite.defjvps(lambda tangent, _result, _array: tangent)
 
 
 def nan_unless_finite(array: jax.Array) -> jax.Array:
@@ -108,12 +117,12 @@ def start_softmax(sinks: jax.Array, width: int) -> Softmax:
 
 def update_softmax(state: Softmax, tile: Tile) -> Softmax:
     """Take one more tile into a running softmax, whose output is not yet divided by its sum."""
-    query, key, value = tile.problem[:3]
+    query, key, value = (each.astype(tile.multiply.dtype) for each in tile.problem[:3])
     from_value = nan_unless_finite(value)
     if value.shape != key.shape:
         from_value = from_value.sum(-1, keepdims=True)
     query = query + nan_unless_finite(query)
-    key = key + nan_unless_finite(key) + from_value.astype(key.dtype)
+    key = key + nan_unless_finite(key) + from_value
     scores = tile.scores(tile.by_pair(swap_heads(query), swap_heads(key)))
     row_max = jnp.maximum(state.row_max, scores.max(-1, keepdims=True))
     weights, rescale = jnp.exp(scores - row_max), jnp.exp(state.row_max - row_max)
