@@ -53,6 +53,8 @@ def load(name: str = MODEL) -> tuple[Config, Weights, Tokenizer]:
             raise pretrained.LoadError(
                 f"{name} has its own {alias}, but only a tied one is supported"
             )
+    # The published files hold a table for cross-attention, which T5 never reads.
+    weights.pop("decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight", None)
     return config, weights, tokenizer
 
 
