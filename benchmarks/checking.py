@@ -36,8 +36,8 @@ def _checkified(step: Step) -> Step:
     return call
 
 
-# Each way to compile the step, and the way that it is compared with.
-WAYS: dict[str, tuple[Callable[[Step], Step], str]] = {
+# What compiles the step, and the name of the one that it is compared with.
+COMPILERS: dict[str, tuple[Callable[[Step], Step], str]] = {
     "`jit`": (jax.jit, "`jit`"),
     "`jit` again (control)": (lambda step: jax.jit(lambda *arguments: step(*arguments)), "`jit`"),
     "`checked`": (jt.checked, "`jit`"),
@@ -63,13 +63,13 @@ def _plain_step(optimizer: optax.GradientTransformation) -> Step:
     return step
 
 
-def _seconds_a_step(make_step: Callable[..., Step], ways: list[str]) -> dict[str, float]:
+def _seconds_a_step(make_step: Callable[..., Step], names: list[str]) -> dict[str, float]:
     sequences = as_sequences(load_paragraphs(None), transformer.LENGTH)
     batch = next(jt.pack_batches(epochs(sequences), transformer.LENGTH, rows=ROWS))
     optimizer = transformer.make_optimizer(STEPS)
 
-    def training(way: str) -> Callable[[], jax.Array]:
-        step = WAYS[way][0](make_step(optimizer))
+    def training(name: str) -> Callable[[], jax.Array]:
+        step = COMPILERS[name][0](make_step(optimizer))
         params = transformer.init(jax.random.key(0))
         state = [params, optimizer.init(params)]
 
@@ -79,29 +79,35 @@ def _seconds_a_step(make_step: Callable[..., Step], ways: list[str]) -> dict[str
 
         return advance
 
-    runs = {way: training(way) for way in ways}
+    runs = {name: training(name) for name in names}
     losses = [[run(), run()] for run in runs.values()]
-    np.testing.assert_allclose(losses, [losses[0]] * len(ways), rtol=1e-4)
-    return race(runs, 61)
+    np.testing.assert_allclose(losses, [losses[0]] * len(names), rtol=1e-4)
+    return race(runs, 21, pause=0)  # They all use one pool of threads.
 
 
 def measure() -> dict[str, Any]:
-    others = [way for way in WAYS if way != CHECKIFY]
+    others = [name for name in COMPILERS if name != CHECKIFY]
     return {
         "demo": _seconds_a_step(transformer.make_train_step, others),
-        "plain": _seconds_a_step(_plain_step, list(WAYS)),
+        "plain": _seconds_a_step(_plain_step, list(COMPILERS)),
     }
 
 
 def tables(results: dict[str, Any]) -> str:
-    def ratio(seconds: dict[str, float], way: str) -> str:
-        return times(seconds[way] / seconds[WAYS[way][1]]) if way in seconds else "cannot trace it"
+    def ratio(seconds: dict[str, float], name: str) -> str:
+        _, plain = COMPILERS[name]
+        return times(seconds[name] / seconds[plain]) if name in seconds else "cannot trace it"
 
     steps = {"The demo's step": results["demo"], "A step in plain JAX": results["plain"]}
     header = [f"{name} ({seconds['`jit`'] * 1e3:.1f} ms)" for name, seconds in steps.items()]
-    compared = [way for way, (_, plain) in WAYS.items() if way != plain]
-    rows = [[way, *(ratio(seconds, way) for seconds in steps.values())] for way in compared]
-    return table(["Time over plain `jit`", *header], rows)
+    compared = [name for name, (_, plain) in COMPILERS.items() if name != plain]
+    rows = [[name, *(ratio(seconds, name) for seconds in steps.values())] for name in compared]
+    method = (
+        f"One training step on a valid row of {transformer.LENGTH:,} bytes, at a width of "
+        f"{transformer.WIDTH} with {transformer.LAYERS} layers. The step in plain JAX has no "
+        "attention. A donating step is compared with a donating `jit`, and lower is better."
+    )
+    return f"{method}\n\n" + table(["Time over plain `jit`", *header], rows)
 
 
 if __name__ == "__main__":

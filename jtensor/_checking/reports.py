@@ -64,7 +64,7 @@ def recorded(
     shown = {index: operands[index] for index in named_in(message)}
     layout = np.dtype([(str(index), _word_dtype(each.dtype)) for index, each in shown.items()])
     check = Check(kind, function, message, layout, passed.ndim)
-    return _record(in_device_memory(passed), list(map(in_device_memory, shown.values()))), check
+    return _record(passed, list(shown.values())), check
 
 
 @kernel(layout=lambda _passed, _shown: [])

@@ -12,7 +12,14 @@ from jtensor._arguments.arrays import Tracer, without_gradient
 from jtensor._arguments.errors import called_function, error
 from jtensor._arguments.host import on_host
 from jtensor._arguments.shapes import is_symbolic
-from jtensor._checking.reports import checking, fill_in, first_where, only, recorded
+from jtensor._checking.reports import (
+    checking,
+    fill_in,
+    first_where,
+    in_device_memory,
+    only,
+    recorded,
+)
 from jtensor._kernels import Kernel, kernel
 
 Verdict = jax.Array | None
@@ -39,7 +46,7 @@ def require(
         jnp.asarray(each) if is_symbolic(each) else without_gradient(each) for each in operands
     ]
     if any(isinstance(each, Tracer) for each in operands):
-        operands = [_for_device(each) for each in operands]
+        operands = [in_device_memory(_for_device(each)) for each in operands]
         verdict = _verdict(operands, test, settings)
         return verdict if checking.value is None else _marked(verdict, operands, kind, message)
     if all(map(_is_cheap_on_host, operands)):

@@ -235,6 +235,7 @@ def test_arguments_and_results_in_host_memory():
     assert marked_lines(failure(FloatingPointError, function, negative, good, x)) == ["log"]
     assert "argument" in str(failure(FloatingPointError, function, x, good, nan))
     assert "got 3" in str(failure(IndexError, function, x, bad, x))
+    failure(IndexError, strict(lambda x, ids: jt.index_select(x, ids, 0)), x, bad)
 
 
 def test_a_remat_policy_that_offloads():
