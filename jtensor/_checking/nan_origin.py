@@ -124,8 +124,8 @@ class _Search(NamedTuple):
     patches: jax.Array
     order: jax.Array
     """For each site, the number of the run that patched it, counting from 1."""
-    count: jax.Array
-    """Of the patches so far."""
+    patched: jax.Array
+    """How many runs have added a patch."""
     left_out: jax.Array
     """The number of the patch that this run leaves out, or 0 until the results are clean."""
     record: jax.Array
@@ -137,18 +137,18 @@ def find_origin(call: TracedCall) -> Outcome:
     sites: list[_Site] = []
 
     def run_again(search: _Search) -> _Search:
-        patches, order, count, left_out = search[:4]
+        patches, order, patched, left_out = search[:4]
         patcher = _Patcher(jnp.where(order == left_out, _NO_PATCH, patches), sites)
         _, record, has_nan = call.run(patcher, finds_nan=True)
         code, _, needed = record
         adds_patch = (left_out == 0) & has_nan & (code != 0)
         return _Search(
             patches=patches.at[code].max(jnp.where(adds_patch, needed, _NO_PATCH)),
-            order=order.at[code].max(jnp.where(adds_patch, count + 1, 0)),
-            count=jnp.where(adds_patch, count + 1, count),
+            order=order.at[code].max(jnp.where(adds_patch, patched + 1, 0)),
+            patched=jnp.where(adds_patch, patched + 1, patched),
             left_out=jnp.where(adds_patch, left_out, left_out + 1),
             record=jnp.where(has_nan, record, 0),
-            finished=~adds_patch & (has_nan | (left_out == count)),
+            finished=~adds_patch & (has_nan | (left_out == patched)),
         )
 
     record, can_repeat = jnp.zeros(_Patcher.record_words, np.uint32), call.can_repeat
