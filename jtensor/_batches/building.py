@@ -22,6 +22,7 @@ from jtensor._ops.padding import SIDES
 
 PaddedLength: TypeAlias = IntsLike | tuple[IntsLike | None, ...] | None
 Keep: TypeAlias = Literal["start", "end"]
+_MAX_LENGTH = 2**31 - 1
 
 
 def pad_stack(
@@ -150,7 +151,7 @@ def pack(
         >>> segments["source"].tolist(), segments["target"].tolist()
         ([[1, 1, 1, 2]], [[1, 2, 2]])
     """
-    limits = {key: as_size(each, "length") for key, each in _by_segments_key(length).items()}
+    limits = {key: _as_length(each) for key, each in _by_segments_key(length).items()}
     table = read_table(sequences, Options(as_keys(keys), length, value, dtype))
     table.fit({key: (size,) for key, size in limits.items()}, _part_to_keep(truncate, keep))
     lengths = np.concatenate([table.extents[key] for key in limits], axis=1)
@@ -226,7 +227,7 @@ def pack_batches(
         [[1 2 3 8]] [[1 1 1 2]]
         [[4 5 6 7]] [[1 1 1 1]]
     """
-    limits = {key: as_size(each, "length", 1) for key, each in _by_segments_key(length).items()}
+    limits = {key: _as_length(each, 1) for key, each in _by_segments_key(length).items()}
     row_count, to_skip = as_size(rows, "rows", 1), as_size(skip, "skip")
     require_allocatable((row_count, max(limits.values())), ID)
     most = None if count is None else as_size(count, "count", 1)
@@ -267,6 +268,12 @@ def _by_segments_key(length: Any) -> Mapping[Hashable, Any]:
     if not length:
         raise error(ValueError, "length must have a size for at least one field, got an empty dict")
     return length
+
+
+def _as_length(length: Any, minimum: int = 0) -> int:
+    if (size := as_size(length, "length", minimum)) > _MAX_LENGTH:
+        raise error(ValueError, f"length must be at most {_MAX_LENGTH}, got {size}")
+    return size
 
 
 def _packed_plans(
@@ -314,6 +321,6 @@ def _padded_size(length: Any, longest: int) -> int:
     if length is None:
         return longest
     if not isinstance(length, list | tuple | range) and getattr(length, "ndim", 0) == 0:
-        return as_size(length, "length")
+        return _as_length(length)
     buckets = as_bucket_sizes(length, "length")
-    return int(buckets[min(int(buckets.searchsorted(longest)), len(buckets) - 1)])
+    return _as_length(buckets[min(int(buckets.searchsorted(longest)), len(buckets) - 1)])

@@ -5,7 +5,7 @@
 
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Collection, Iterator, Mapping, Sequence, Sized
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from itertools import chain
 from operator import lt, sub
 
@@ -16,8 +16,12 @@ Lengths = tuple[int, ...]
 Waiting = Mapping[Lengths, Sized]
 """The examples that have no row yet, by their lengths."""
 
-# Each choice looks at all waiting lengths, so `plan_rows` takes about this many at a time.
+# Each search looks at all waiting lengths, so `plan_rows` takes about this many at a time.
 _MAX_DISTINCT = 2048
+# How many examples the search for a subset sum tries.
+_MAX_TRIES = 512
+# With several fields, how many examples from the front of the line are tried as the first of two.
+_FIRSTS = 48
 
 
 def fill_row(
@@ -28,53 +32,82 @@ def fill_row(
     The caller removes each example from ``waiting`` and ``line`` before it asks for the next.
     ``mean`` is the mean of the waiting lengths.
     """
-    # The best fits start where about two examples are missing. Several fields drift apart as a
-    # random walk does, and need longer to come level again.
-    drift = math.sqrt(min(c / m for c, m in zip(capacity, mean, strict=True)))
-    reserve = [int(each * (1 if len(capacity) == 1 else drift)) for each in mean]
-    room = capacity
+    # A gap of two or three examples is the easiest to fill exactly.
+    room, gap = capacity, [2 * mean[0]] if len(capacity) == 1 else mean
     while line:
         lengths = next(iter(line))
         left = tuple(map(sub, room, lengths))
-        if any(map(lt, left, reserve)) and room != capacity and any(lengths):
-            if len(capacity) > 1:
-                yield from _nearest_fits(waiting, room, capacity, mean)
-                return
-            if (best := _best_fit(waiting, room[0])) is None:
-                return
-            lengths, left = (best,), (room[0] - best,)
+        if any(map(lt, left, gap)) and room != capacity and any(lengths):
+            break
         yield lengths
         room = left
+    if len(room) == 1:
+        yield from _fill_one_field(waiting, room[0])
+    else:
+        yield from _fill_several_fields(waiting, room, capacity, mean)
 
 
-def _best_fit(waiting: Waiting, room: int) -> int | None:
-    """The length that fills ``room``, or one of two that do, or else the longest that fits."""
+def _fill_one_field(waiting: Waiting, room: int) -> Iterator[Lengths]:
+    """Few long examples come before many short ones, which later rows will need."""
+    if not room or not waiting:
+        return
     if (room,) in waiting:
-        return room
-    if not room:
-        return None
+        yield (room,)
+        return
     for (length,) in waiting:
         if (room - length,) in waiting and (2 * length != room or len(waiting[length,]) > 1):
-            return length
-    return max((length for (length,) in waiting if length <= room), default=None)
+            yield from [(length,), (room - length,)]
+            return
+    longest = max((length for (length,) in waiting if length <= room), default=0)
+    if longest > 0.8 * room:
+        yield (longest,)
+        yield from _fill_one_field(waiting, room - longest)
+    elif longest:
+        yield from _subset_sum(waiting, room)
 
 
-def _nearest_fits(
+def _subset_sum(waiting: Waiting, room: int) -> Iterator[Lengths]:
+    """The examples whose lengths add up to the most that fits."""
+    within_room = (2 << room) - 1
+    reachable = 1  # Bit n says that some of the tried lengths add up to n.
+    tried: list[tuple[int, int]] = []
+    for (length,), examples in waiting.items():
+        for _ in range(min(len(examples), room // length) if length else 0):
+            tried.append((length, reachable))
+            reachable |= (reachable << length) & within_room
+        if reachable >> room or len(tried) >= _MAX_TRIES:
+            break
+    remaining = reachable.bit_length() - 1
+    for length, reachable_without in reversed(tried):
+        if not reachable_without >> remaining & 1:
+            yield (length,)
+            remaining -= length
+
+
+def _fill_several_fields(
     waiting: Waiting, room: Lengths, capacity: Lengths, mean: Sequence[float]
 ) -> Iterator[Lengths]:
-    """Keep taking the example that leaves the least room, by a norm that favours tight fields."""
-    demand = np.divide(mean, capacity)
-    weights = (demand / demand.max()) ** 8 / np.square(capacity, dtype=float)
-    table = np.fromiter(chain.from_iterable(waiting), np.int64).reshape(-1, len(room))
-    left = np.array(room)[:, None] - np.ascontiguousarray(table.T)
-    while (left := left.compress(left.min(axis=0) >= 0, axis=1)).size:
-        best = (weights @ np.square(left, dtype=float)).argmin()
-        after = tuple(left[:, best].tolist())
-        yield (lengths := tuple(map(sub, room, after)))
-        if lengths not in waiting:
-            left[0, best] = -1
-        left -= np.array(lengths)[:, None]
-        room = after
+    """Keep taking the one or two examples that leave the least room, above all in tight fields."""
+    demand = list(map(_share, mean, capacity))
+    weights = np.array([(d / max(demand)) ** 4 / c for d, c in zip(demand, capacity, strict=True)])
+    candidates: Iterable[Lengths] = waiting
+    while True:
+        # A column for each candidate. The first holds zeros, and stands for taking none.
+        flat = chain((0,) * len(room), chain.from_iterable(candidates))
+        table = np.fromiter(flat, np.int32).reshape(-1, len(room)).T.copy()
+        space = np.array(room, np.int32)[:, None]
+        table = table.compress((table <= space).all(0), 1)
+        firsts, by_size = table[:, :_FIRSTS], table.take((-weights @ table).argsort(), 1)
+        left = space - firsts
+        seconds = by_size.take((by_size[:, None] <= left[..., None]).all(0).argmax(1), 1)
+        best = (np.square(weights) @ np.square(left - seconds, dtype=float)).argmin()
+        for lengths in tuple(firsts[:, best].tolist()), tuple(seconds[:, best].tolist()):
+            if lengths in waiting:
+                yield lengths
+                room = tuple(map(sub, room, lengths))
+        fitting = table.compress((table <= np.array(room, np.int32)[:, None]).all(0), 1)
+        if not (candidates := list(filter(waiting.__contains__, zip(*fitting.tolist())))):
+            return
 
 
 def plan_rows(lengths: np.ndarray, capacity: Lengths) -> tuple[np.ndarray, int]:
@@ -85,18 +118,23 @@ def plan_rows(lengths: np.ndarray, capacity: Lengths) -> tuple[np.ndarray, int]:
     """
     by_lengths = _group_by_lengths(lengths)
     by_lengths.pop((0,) * len(capacity), None)
-    line = sorted(by_lengths, key=lambda each: -max(map(_share, each, capacity)))
+    line = sorted(by_lengths, key=lambda each: -sum(map(_share, each, capacity)))
     rows, count = np.zeros(len(lengths), np.int64), 0
     parts = math.ceil(len(line) / _MAX_DISTINCT)
-    for part in range(parts):
-        waiting = OrderedDict((each, by_lengths[each]) for each in line[part::parts])
-        mean = np.average(list(waiting), 0, list(map(len, waiting.values()))) + 1
-        while waiting:
-            count += _place_equal_rows(waiting, capacity, mean.tolist(), rows, count)
+    waiting: OrderedDict[Lengths, np.ndarray] = OrderedDict()
+    for part in reversed(range(parts)):
+        waiting.update((each, by_lengths[each]) for each in line[part::parts])
+        members = np.concatenate(list(waiting.values()))
+        load, left = lengths[members].sum(0), len(members)
+        # What does not fill a row waits for the next part.
+        while (load > capacity).any() if part else waiting:
+            placed = _take_equal_rows(waiting, capacity, (load / left + 1).tolist())
+            rows[placed] = np.arange(count, count := count + len(placed))[:, None]
+            load, left = load - lengths[placed[0]].sum(0) * len(placed), left - placed.size
     return rows, count
 
 
-def _share(length: int, capacity: int) -> float:
+def _share(length: float, capacity: int) -> float:
     return length / max(capacity, 1)
 
 
@@ -108,26 +146,24 @@ def _group_by_lengths(lengths: np.ndarray) -> dict[Lengths, np.ndarray]:
     return dict(zip(map(tuple, lengths[order[starts]].tolist()), groups, strict=False))
 
 
-def _place_equal_rows(
-    waiting: dict[Lengths, np.ndarray],
-    capacity: Lengths,
-    mean: list[float],
-    rows: np.ndarray,
-    first: int,
-) -> int:
-    """Find a row and repeat it, noting each example's in ``rows``. Returns how many there are."""
-
-    def take(lengths: Lengths, count: int) -> np.ndarray:
-        taken, waiting[lengths] = waiting[lengths][:count], waiting[lengths][count:]
-        if not waiting[lengths].size:
-            del waiting[lengths]
-        return taken
-
+def _take_equal_rows(
+    waiting: dict[Lengths, np.ndarray], capacity: Lengths, mean: list[float]
+) -> np.ndarray:
+    """Find a row and repeat it. Returns the examples' indices, ``[rows, examples in each]``."""
     row: Counter[Lengths] = Counter()
+    before: dict[Lengths, np.ndarray] = {}
+
+    def take(lengths: Lengths, count: int) -> None:
+        if count < len(before[lengths]):
+            waiting[lengths] = before[lengths][count:]
+        else:
+            waiting.pop(lengths, None)
+
     for lengths in fill_row(waiting, waiting.keys(), capacity, mean):
-        rows[take(lengths, 1)] = first
+        before.setdefault(lengths, waiting[lengths])
         row[lengths] += 1
-    repeats = min(len(waiting.get(lengths, ())) // count for lengths, count in row.items())
-    for lengths, count in row.items() if repeats else ():
-        rows[take(lengths, count * repeats)] = first + 1 + np.arange(repeats).repeat(count)
-    return 1 + repeats
+        take(lengths, row[lengths])
+    repeats = min(len(before[lengths]) // count for lengths, count in row.items())
+    for lengths, count in row.items():
+        take(lengths, count * repeats)
+    return np.hstack([before[key][: n * repeats].reshape(-1, n) for key, n in row.items()])

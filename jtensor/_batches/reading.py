@@ -23,7 +23,6 @@ Limits: TypeAlias = Mapping[Hashable, tuple[int, ...]]
 """For each key of ``segments``, the sizes of the ragged axes."""
 
 LABEL_KEYS = ("label", "labels")
-_MAX_LENGTH = 2**31 - 1
 
 
 class Options(NamedTuple):
@@ -66,8 +65,6 @@ class Table:
     def fit(self, limits: Limits, keep: str | None, advice: str = "") -> None:
         """Cut what exceeds its limits down to the part to ``keep``, or with None refuse it."""
         for key, sizes in limits.items():
-            if max(sizes) > _MAX_LENGTH:
-                raise error(ValueError, f"length must be at most {_MAX_LENGTH}, got {max(sizes)}")
             if not (too_long := self.extents[key] > sizes).any():
                 continue
             if keep is None:
