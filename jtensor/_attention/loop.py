@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from jtensor._arguments.shapes import replace_size
 from jtensor._attention.problem import Problem, map_rows
 from jtensor._attention.schedule import (
     Schedule,
+    Tiling,
     block_count,
     cpu_tilings,
     in_blocks,
