@@ -9,6 +9,7 @@ import numpy as np
 from jtensor._arguments.dtypes import (
     ALWAYS_AVAILABLE,
     BOOL,
+    FLOAT,
     FLOAT32,
     KIND,
     NARROW_FLOATS,
@@ -85,6 +86,8 @@ def as_mask(value: object, name: str) -> Data:
     mask = np.asarray(value) if isinstance(value, bool) else as_array(value, name)
     if KIND[mask.dtype] != BOOL:
         message = f"{name} must be bool, got {mask.dtype}; compare first, as in {name} != 0"
+        if KIND[mask.dtype] == FLOAT:
+            message += f" for one of 0 and 1, or {name} == 0 for what an additive mask keeps"
         raise error(ArgumentTypeError, message)
     return mask
 

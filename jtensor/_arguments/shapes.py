@@ -9,7 +9,7 @@ import numpy as np
 
 from jtensor._arguments.arrays import Tracer, as_source
 from jtensor._arguments.dtypes import INTEGER, INTEGER_RANGE, KIND, X64_HINT, default_dtype
-from jtensor._arguments.errors import error, show, wrong_type
+from jtensor._arguments.errors import called_function, error, show, wrong_type
 from jtensor._arguments.host import on_host
 from jtensor._arguments.types import Shape, Size
 
@@ -19,6 +19,17 @@ MAX_RANK = 64
 # XLA aborts the process when a buffer, with its temporaries, nears 2**63 bytes.
 _MAX_BYTES = 2**56
 _MAX_INT = 2**63 - 1
+_ADVICE_FOR_TRACED = {
+    function: advice
+    for functions, advice in {
+        ("fill", "full", "zeros", "ones", "empty"): "use fill_padded",
+        ("slice",): "use narrow, whose start may be traced",
+        ("slice_assign",): "use narrow_assign, whose start may be traced",
+        ("pool", "sequence_lengths", "sequence_mask"): "pass the largest that can occur",
+        ("arange", "narrow", "top_k"): "take the largest, and hide the rest with sequence_mask",
+    }.items()
+    for function in functions
+}
 
 is_symbolic: Callable[[Any], bool] = jax.export.is_symbolic_dim
 
@@ -44,11 +55,13 @@ def _read_int(value: Any, name: str) -> int:
 
 
 def traced_size(name: str) -> Exception:
-    return error(
-        TypeError,
-        f"{name} must be known before tracing, got a traced value; mark it static, take it from "
-        "an array's .shape, or use fill_padded for sizes that are only known at run time",
-    )
+    message = f"{name} must be known before tracing, got a traced value; mark it static"
+    function = called_function().removeprefix("float_")
+    if name not in ("axis", "axes", "dim"):
+        message += ", or take it from an array's .shape"
+        if advice := _ADVICE_FOR_TRACED.get(function):
+            message += f"; for one that is only known at run time, {advice}"
+    return error(TypeError, message)
 
 
 def as_size(value: Any, name: str, minimum: int = 0) -> Size:

@@ -1,13 +1,14 @@
 """What the public functions accept, for readers and for type checkers."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, SupportsIndex, TypeAlias
+from typing import TYPE_CHECKING, Any, Protocol, SupportsIndex, TypeAlias, runtime_checkable
 
 import jax
 import numpy as np
 from jax.sharding import Sharding
 
 
+@runtime_checkable
 class ForeignTensor(Protocol):
     """A PyTorch or TensorFlow tensor, described without importing either."""
 
@@ -20,11 +21,13 @@ class ForeignTensor(Protocol):
     def numpy(self) -> Any: ...
 
 
+@runtime_checkable
 class TorchDType(Protocol):
     @property
     def is_floating_point(self) -> bool: ...
 
 
+@runtime_checkable
 class TensorFlowDType(Protocol):
     @property
     def as_numpy_dtype(self) -> Any: ...
@@ -34,10 +37,15 @@ Number: TypeAlias = bool | int | float | complex
 ArrayLike: TypeAlias = jax.Array | np.ndarray | np.generic | ForeignTensor
 Operand: TypeAlias = ArrayLike | Number
 """An array or a Python number. Where a scalar is asked for, an array has no axes."""
-Nested: TypeAlias = Operand | Sequence["Nested"]
-"""An operand, or lists of them at any depth."""
-Integers: TypeAlias = ArrayLike | int | Sequence["Integers"]
-"""Indices, lengths or ids, which may be traced."""
+if TYPE_CHECKING:
+    Nested: TypeAlias = Operand | Sequence["Nested"]
+    """An operand, or lists of them at any depth."""
+    Integers: TypeAlias = ArrayLike | int | Sequence["Integers"]
+    """Indices, lengths or ids, which may be traced."""
+else:
+    # At run time a quoted name is looked up in each function's own module, which lacks it.
+    Nested = Operand | Sequence[Any]
+    Integers = ArrayLike | int | Sequence[Any]
 
 IntLike: TypeAlias = SupportsIndex
 """A size or an axis, known before tracing."""

@@ -18,8 +18,7 @@ from jax import lax
 from jtensor._arguments.shapes import index_dtype, is_symbolic
 from jtensor._arguments.types import Size
 from jtensor._batches.segments import ID
-from jtensor._cpu.choosing import on_cpu
-from jtensor._cpu.fallbacks import Results, redone_if
+from jtensor._cpu.choosing import with_shortcut
 from jtensor._numerics.addressing import read_along, write_along
 from jtensor._numerics.elementwise import masked
 
@@ -40,23 +39,12 @@ def ranks(ids: jax.Array) -> jax.Array:
     return _sort_if_needed(of_runs, by_sorting, ids)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+# Without the checkpoint, a gradient's fast branch would write out zeros for the other's residuals.
+@functools.partial(jax.checkpoint, static_argnums=0, prevent_cse=False)
 def shift_sequences(by: int, ids: jax.Array, data: jax.Array, fill: jax.Array) -> Shifted:
     """The element ``by`` places earlier in each sequence, or ``fill``; and whether there is one."""
-    in_place, by_sorting = (functools.partial(f, by) for f in (_shift_runs, _shift_by_sorting))
-    return _sort_if_needed(in_place, by_sorting, ids, data, fill)
-
-
-@shift_sequences.defjvp
-def _shift_sequences_jvp(by: int, primals: Any, tangents: Any) -> tuple[Shifted, Shifted]:
-    in_place, by_sorting = (functools.partial(f, by) for f in (_shift_runs, _shift_by_sorting))
-
-    @jax.checkpoint  # Or the fast branch would write out zeros for the other's residuals.
-    def cpu_form(ids: jax.Array, *operands: jax.Array) -> Shifted:
-        return lax.cond(_needs_sorting(ids), by_sorting, in_place, ids, *operands)
-
-    differentiable = functools.partial(on_cpu, True, cpu_form, by_sorting, primals[0])
-    return jax.jvp(differentiable, primals[1:], tangents[1:])
+    of_runs, by_sorting = (functools.partial(f, by) for f in (_shift_runs, _shift_by_sorting))
+    return _sort_if_needed(of_runs, by_sorting, ids, data, fill)
 
 
 def ordinals(ids: jax.Array) -> jax.Array:
@@ -79,23 +67,17 @@ def ordinals(ids: jax.Array) -> jax.Array:
 
 
 def _sort_if_needed(
-    of_runs: Callable[..., Results],
-    by_sorting: Callable[..., Results],
-    ids: jax.Array,
-    *others: jax.Array,
-) -> Results:
-    def cpu_form(ids: jax.Array, *others: jax.Array) -> Results:
-        return redone_if(_needs_sorting(ids), of_runs(ids, *others), by_sorting, ids, *others)
-
-    return on_cpu(True, cpu_form, by_sorting, ids, *others)
+    of_runs: Callable[..., Any], by_sorting: Callable[..., Any], ids: jax.Array, *others: jax.Array
+) -> Any:
+    return with_shortcut(~_needs_sorting(ids), of_runs, by_sorting, ids, *others, on_meshes=True)
 
 
 def _needs_sorting(ids: jax.Array) -> jax.Array:
     """Whether some row has more than one ascending stretch of real elements."""
     # Slices, because XLA would store a shifted copy that two computations share.
     before, own = ids[..., :-1], ids[..., 1:]
-    openings = lax.population_count(_as_words((own > 0) & ((before <= 0) | (own < before))))
-    return jnp.any(openings.sum(-1, ID) + (ids[..., :1] > 0).sum(-1, ID) > 1)
+    run_starts = lax.population_count(_as_words((own > 0) & ((before <= 0) | (own < before))))
+    return jnp.any(run_starts.sum(-1, ID) + (ids[..., :1] > 0).sum(-1, ID) > 1)
 
 
 def _starts(ids: jax.Array) -> jax.Array:

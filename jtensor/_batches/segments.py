@@ -37,7 +37,7 @@ NO_KEY = object()
 """The key of the only field, where data is not a dict."""
 _IN_TWO_ROWS = (
     "segments must have each id in one row only, got {0} in several; if ids restart in each row, "
-    "as in an attention mask or Grain's output, pass renumber(segments)"
+    "as in Grain's output, pass renumber(segments), with the fields of pairs together in a dict"
 )
 
 
@@ -134,7 +134,7 @@ def _as_ids(value: Integers, name: str) -> Any:
         if as_data(value, name).dtype != bool:
             raise
         message = f"{name} must be integers, got bool, which cannot tell packed sequences apart"
-        hint = "if each row holds one sequence, pass renumber(mask)"
+        hint = "if each row holds one sequence and none is empty, pass renumber(mask)"
         raise error(ArgumentTypeError, f"{message}; {hint}") from None
     if ids.ndim == 0:
         raise error(ValueError, f"{name} must have an axis for the length, got a scalar")
