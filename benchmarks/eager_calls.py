@@ -11,15 +11,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import torch
 from jax import lax
 from tables import TIMES, mean_median_worst, shape_name, table, times
 from timing import PAUSE, peak_bytes, race
+from workers import Peer
 
 import jtensor as jt
 
 SHAPES = {"small": (8, 16), "large": (1500, 1500), "largest": (4744, 4744)}
-ROUNDS = {"small": 15, "large": 9, "largest": 2}
+ROUNDS = {"small": 7, "large": 4, "largest": 1}
 LIBRARIES = ("jtensor", "jax.numpy", "PyTorch", "NumPy")
 RIVALS = ("jitted jax.numpy", *LIBRARIES[1:])
 
@@ -39,13 +39,12 @@ class Operands(NamedTuple):
     key: Any = None
 
 
-def make_operands(shape: tuple[int, int]) -> list[Operands]:
-    """The same values for each library, in its own usual types."""
+def host_operands(shape: tuple[int, int]) -> Operands:
     rng, (height, width) = np.random.default_rng(0), shape
     x, y = rng.standard_normal((2, *shape), np.float32)
     mask = rng.random(shape) < 0.5
     mask[:, 0] = True
-    host = Operands(
+    return Operands(
         x=x,
         y=y,
         mask=mask,
@@ -55,10 +54,6 @@ def make_operands(shape: tuple[int, int]) -> list[Operands]:
         row_numbers=np.arange(height)[:, None],
         transposed=y.T.copy(),
     )
-    if jax.default_backend() == "gpu" and torch.cuda.is_available():
-        torch.set_default_device("cuda")
-    in_jax = Operands(*map(jnp.array, host[:-1]), jax.random.key(0))
-    return [in_jax, in_jax, Operands(*map(torch.tensor, host[:-1])), host]
 
 
 def numpy_softmax(o: Operands) -> np.ndarray:
@@ -78,54 +73,105 @@ def assigned(copy: Any, where: Any, values: Any) -> Any:
     return copy
 
 
-def argmax(axis: int) -> list[Any]:
-    ours, in_jax, in_torch, in_numpy = (
-        lambda o, m=m: m.argmax(o.x, axis) for m in (jt, jnp, torch, np)
-    )
-    return [ours, in_jax, (in_torch, lambda o: o.x.max(axis).indices), in_numpy]
+def margins(shape: tuple[int, int]) -> tuple[int, int, tuple[slice, ...]]:
+    """What the corner lacks below and beside it, and a window of its shape."""
+    below, beside = (size - 3 * size // 4 for size in shape)
+    return below, beside, np.s_[1 : 1 + shape[0] - below, 2 : 2 + shape[1] - beside]
 
 
 def calls(shape: tuple[int, int]) -> dict[str, list[Any]]:
-    """For each library, a function of the operands, or a tuple of them to choose from."""
-    height, width = shape
-    below, beside = height - 3 * height // 4, width - 3 * width // 4
-    ranges = [(1, 1 + height - below), (2, 2 + width - beside)]
-    window = tuple(slice(*each) for each in ranges)
+    """For jtensor, JAX and NumPy, a function of the operands, or a tuple of them to choose from."""
+    (below, beside, window), width = margins(shape), shape[1]
+    ranges = [(each.start, each.stop) for each in window]
     widths, rng = [(0, below), (0, beside)], np.random.default_rng(0)
     # fmt: off
     return {
-        "zeros_like": [lambda o: jt.zeros_like(o.x), (lambda o: jnp.zeros_like(o.x), lambda o: jnp.zeros(shape)), lambda o: torch.zeros_like(o.x), lambda o: np.zeros_like(o.x)],
-        "full_like": [lambda o: jt.full_like(o.x, 2.5), (lambda o: jnp.full_like(o.x, 2.5), lambda o: jnp.full(shape, 2.5)), lambda o: torch.full_like(o.x, 2.5), lambda o: np.full_like(o.x, 2.5)],
-        "fill": [lambda o: jt.fill(shape, 2.5), lambda o: jnp.full(shape, 2.5), lambda o: torch.full(shape, 2.5), lambda o: np.full(shape, 2.5, np.float32)],
-        "pad_constant_like": [lambda o: jt.pad_constant_like(o.x, o.corner), (lambda o: jnp.pad(o.corner, widths), lambda o: lax.pad(o.corner, 0.0, [(0, below, 0), (0, beside, 0)])), lambda o: torch.nn.functional.pad(o.corner, (0, beside, 0, below)), (lambda o: np.pad(o.corner, widths), lambda o: assigned(np.zeros_like(o.x), np.s_[:-below, :-beside], o.corner))],
-        "randn": [lambda o: jt.randn(o.key, shape), lambda o: jax.random.normal(o.key, shape), lambda o: torch.randn(shape), lambda o: rng.standard_normal(shape, np.float32)],
-        "add": [lambda o: jt.add(o.x, o.y), *[lambda o: o.x + o.y] * 3],
-        "div": [lambda o: jt.div(o.x, 3.0), *[lambda o: o.x / 3.0] * 3],
-        "exp": [lambda o, m=m: m.exp(o.x) for m in (jt, jnp, torch, np)],
-        "tanh": [lambda o, m=m: m.tanh(o.x) for m in (jt, jnp, torch, np)],
-        "clamp": [lambda o, f=f: f(o.x, -1.0, 1.0) for f in (jt.clamp, jnp.clip, torch.clamp, np.clip)],
-        "mask_fill": [lambda o: jt.mask_fill(o.x, o.mask, -1.0), lambda o: jnp.where(o.mask, -1.0, o.x), (lambda o: o.x.masked_fill(o.mask, -1.0), lambda o: torch.where(o.mask, -1.0, o.x)), lambda o: np.where(o.mask, -1.0, o.x)],
-        "softmax, masked": [lambda o: jt.softmax(o.x, where=o.mask), (lambda o: jax.nn.softmax(o.x, where=o.mask), lambda o: jax.nn.softmax(jnp.where(o.mask, o.x, -np.inf))), lambda o: torch.where(o.mask, o.x, -np.inf).softmax(-1), numpy_softmax],
-        "sum": [lambda o, m=m: m.sum(o.x) for m in (jt, jnp, torch, np)],
-        "max": [lambda o, m=m: m.max(o.x) for m in (jt, jnp, torch, np)],
-        "argmax, axis 0": argmax(0),
-        "matmul": [lambda o, f=f: f(o.x, o.transposed) for f in (jt.matmul, jnp.matmul, torch.matmul, np.matmul)],
-        "gather": [lambda o: jt.gather(o.x, o.indices, 1), lambda o: jnp.take_along_axis(o.x, o.indices, 1), lambda o: o.x.gather(1, o.indices), lambda o: np.take_along_axis(o.x, o.indices, 1)],
-        "scatter_add": [lambda o: jt.scatter_add(o.x, o.indices, o.y, 1), lambda o: o.x.at[o.row_numbers, o.indices].add(o.y), lambda o: o.x.scatter_add(1, o.indices, o.y), lambda o: numpy_add_at(o.x, (o.row_numbers, o.indices), o.y)],
-        "index_select": [lambda o: jt.index_select(o.x, o.rows, 0), (lambda o: jnp.take(o.x, o.rows, 0), lambda o: o.x[o.rows]), lambda o: o.x.index_select(0, o.rows), (lambda o: o.x.take(o.rows, 0), lambda o: o.x[o.rows])],
-        "index_add": [lambda o: jt.index_add(o.x, o.rows, o.y, 0), lambda o: o.x.at[o.rows].add(o.y), lambda o: o.x.index_add(0, o.rows, o.y), lambda o: numpy_add_at(o.x, o.rows, o.y)],
-        "slice": [lambda o: jt.slice(o.x, ranges), (lambda o: o.x[window], lambda o: lax.slice(o.x, *zip(*ranges, strict=True))), lambda o: o.x[window].clone(), lambda o: o.x[window].copy()],
-        "slice_assign": [lambda o: jt.slice_assign(o.x, ranges, o.corner), (lambda o: o.x.at[window].set(o.corner), lambda o: lax.dynamic_update_slice(o.x, o.corner, (1, 2))), lambda o: assigned(o.x.clone(), window, o.corner), lambda o: assigned(o.x.copy(), window, o.corner)],
-        "cat": [lambda o, f=f: f([o.x, o.y]) for f in (jt.cat, jnp.concatenate, torch.cat, np.concatenate)],
-        "astype, to int32": [lambda o: jt.astype(o.x, "int32"), lambda o: o.x.astype("int32"), lambda o: o.x.int(), lambda o: o.x.astype("int32")],
-        "sin": [lambda o, m=m: m.sin(o.x) for m in (jt, jnp, torch, np)],
-        "less": [lambda o: jt.less(o.x, 0.5), *[lambda o: o.x < 0.5] * 3],
-        "argmax, last axis": argmax(1),
-        "mean, masked": [lambda o: jt.mean(o.x, 1, where=o.mask), lambda o: jnp.mean(o.x, 1, where=o.mask), lambda o: (o.x * o.mask).sum(1) / o.mask.sum(1), (lambda o: np.mean(o.x, 1, where=o.mask), lambda o: (o.x * o.mask).sum(1) / o.mask.sum(1))],
-        "swap_axes": [lambda o: jt.swap_axes(o.x, 0, 1), lambda o: jnp.swapaxes(o.x, 0, 1), lambda o: o.x.T.contiguous(), lambda o: o.x.T.copy()],
-        "sequence_mask": [lambda o: jt.sequence_mask(o.rows, width), *[lambda o, m=m: m.arange(width) < o.rows[:, None] for m in (jnp, torch, np)]],
+        "zeros_like": [lambda o: jt.zeros_like(o.x), (lambda o: jnp.zeros_like(o.x), lambda o: jnp.zeros(shape)), lambda o: np.zeros_like(o.x)],
+        "full_like": [lambda o: jt.full_like(o.x, 2.5), (lambda o: jnp.full_like(o.x, 2.5), lambda o: jnp.full(shape, 2.5)), lambda o: np.full_like(o.x, 2.5)],
+        "fill": [lambda o: jt.fill(shape, 2.5), lambda o: jnp.full(shape, 2.5), lambda o: np.full(shape, 2.5, np.float32)],
+        "pad_constant_like": [lambda o: jt.pad_constant_like(o.x, o.corner), (lambda o: jnp.pad(o.corner, widths), lambda o: lax.pad(o.corner, 0.0, [(0, below, 0), (0, beside, 0)])), (lambda o: np.pad(o.corner, widths), lambda o: assigned(np.zeros_like(o.x), np.s_[:-below, :-beside], o.corner))],
+        "randn": [lambda o: jt.randn(o.key, shape), lambda o: jax.random.normal(o.key, shape), lambda o: rng.standard_normal(shape, np.float32)],
+        "add": [lambda o: jt.add(o.x, o.y), *[lambda o: o.x + o.y] * 2],
+        "div": [lambda o: jt.div(o.x, 3.0), *[lambda o: o.x / 3.0] * 2],
+        "exp": [lambda o, m=m: m.exp(o.x) for m in (jt, jnp, np)],
+        "tanh": [lambda o, m=m: m.tanh(o.x) for m in (jt, jnp, np)],
+        "clamp": [lambda o, f=f: f(o.x, -1.0, 1.0) for f in (jt.clamp, jnp.clip, np.clip)],
+        "mask_fill": [lambda o: jt.mask_fill(o.x, o.mask, -1.0), lambda o: jnp.where(o.mask, -1.0, o.x), lambda o: np.where(o.mask, -1.0, o.x)],
+        "softmax, masked": [lambda o: jt.softmax(o.x, where=o.mask), (lambda o: jax.nn.softmax(o.x, where=o.mask), lambda o: jax.nn.softmax(jnp.where(o.mask, o.x, -np.inf))), numpy_softmax],
+        "sum": [lambda o, m=m: m.sum(o.x) for m in (jt, jnp, np)],
+        "max": [lambda o, m=m: m.max(o.x) for m in (jt, jnp, np)],
+        "argmax, axis 0": [lambda o, m=m: m.argmax(o.x, 0) for m in (jt, jnp, np)],
+        "matmul": [lambda o, f=f: f(o.x, o.transposed) for f in (jt.matmul, jnp.matmul, np.matmul)],
+        "gather": [lambda o: jt.gather(o.x, o.indices, 1), lambda o: jnp.take_along_axis(o.x, o.indices, 1), lambda o: np.take_along_axis(o.x, o.indices, 1)],
+        "scatter_add": [lambda o: jt.scatter_add(o.x, o.indices, o.y, 1), lambda o: o.x.at[o.row_numbers, o.indices].add(o.y), lambda o: numpy_add_at(o.x, (o.row_numbers, o.indices), o.y)],
+        "index_select": [lambda o: jt.index_select(o.x, o.rows, 0), (lambda o: jnp.take(o.x, o.rows, 0), lambda o: o.x[o.rows]), (lambda o: o.x.take(o.rows, 0), lambda o: o.x[o.rows])],
+        "index_add": [lambda o: jt.index_add(o.x, o.rows, o.y, 0), lambda o: o.x.at[o.rows].add(o.y), lambda o: numpy_add_at(o.x, o.rows, o.y)],
+        "slice": [lambda o: jt.slice(o.x, ranges), (lambda o: o.x[window], lambda o: lax.slice(o.x, *zip(*ranges, strict=True))), lambda o: o.x[window].copy()],
+        "slice_assign": [lambda o: jt.slice_assign(o.x, ranges, o.corner), (lambda o: o.x.at[window].set(o.corner), lambda o: lax.dynamic_update_slice(o.x, o.corner, (1, 2))), lambda o: assigned(o.x.copy(), window, o.corner)],
+        "cat": [lambda o, f=f: f([o.x, o.y]) for f in (jt.cat, jnp.concatenate, np.concatenate)],
+        "astype, to int32": [lambda o: jt.astype(o.x, "int32"), lambda o: o.x.astype("int32"), lambda o: o.x.astype("int32")],
+        "sin": [lambda o, m=m: m.sin(o.x) for m in (jt, jnp, np)],
+        "less": [lambda o: jt.less(o.x, 0.5), *[lambda o: o.x < 0.5] * 2],
+        "argmax, last axis": [lambda o, m=m: m.argmax(o.x, 1) for m in (jt, jnp, np)],
+        "mean, masked": [lambda o: jt.mean(o.x, 1, where=o.mask), lambda o: jnp.mean(o.x, 1, where=o.mask), (lambda o: np.mean(o.x, 1, where=o.mask), lambda o: (o.x * o.mask).sum(1) / o.mask.sum(1))],
+        "swap_axes": [lambda o: jt.swap_axes(o.x, 0, 1), lambda o: jnp.swapaxes(o.x, 0, 1), lambda o: o.x.T.copy()],
+        "sequence_mask": [lambda o: jt.sequence_mask(o.rows, width), *[lambda o, m=m: m.arange(width) < o.rows[:, None] for m in (jnp, np)]],
     }
     # fmt: on
+
+
+def torch_calls(shape: tuple[int, int]) -> dict[str, Any]:
+    """As `calls`. PyTorch is imported only here, as it may live in another Python."""
+    import torch
+
+    below, beside, window = margins(shape)
+    # fmt: off
+    return {
+        "zeros_like": lambda o: torch.zeros_like(o.x),
+        "full_like": lambda o: torch.full_like(o.x, 2.5),
+        "fill": lambda o: torch.full(shape, 2.5),
+        "pad_constant_like": lambda o: torch.nn.functional.pad(o.corner, (0, beside, 0, below)),
+        "randn": lambda o: torch.randn(shape),
+        "add": lambda o: o.x + o.y,
+        "div": lambda o: o.x / 3.0,
+        "exp": lambda o: o.x.exp(),
+        "tanh": lambda o: o.x.tanh(),
+        "clamp": lambda o: o.x.clamp(-1.0, 1.0),
+        "mask_fill": (lambda o: o.x.masked_fill(o.mask, -1.0), lambda o: torch.where(o.mask, -1.0, o.x)),
+        "softmax, masked": lambda o: torch.where(o.mask, o.x, -np.inf).softmax(-1),
+        "sum": lambda o: o.x.sum(),
+        "max": lambda o: o.x.max(),
+        "argmax, axis 0": (lambda o: o.x.argmax(0), lambda o: o.x.max(0).indices),
+        "matmul": lambda o: o.x @ o.transposed,
+        "gather": lambda o: o.x.gather(1, o.indices),
+        "scatter_add": lambda o: o.x.scatter_add(1, o.indices, o.y),
+        "index_select": lambda o: o.x.index_select(0, o.rows),
+        "index_add": lambda o: o.x.index_add(0, o.rows, o.y),
+        "slice": lambda o: o.x[window].clone(),
+        "slice_assign": lambda o: assigned(o.x.clone(), window, o.corner),
+        "cat": lambda o: torch.cat([o.x, o.y]),
+        "astype, to int32": lambda o: o.x.int(),
+        "sin": lambda o: o.x.sin(),
+        "less": lambda o: o.x < 0.5,
+        "argmax, last axis": (lambda o: o.x.argmax(1), lambda o: o.x.max(1).indices),
+        "mean, masked": lambda o: (o.x * o.mask).sum(1) / o.mask.sum(1),
+        "swap_axes": lambda o: o.x.T.contiguous(),
+        "sequence_mask": lambda o: torch.arange(shape[1]) < o.rows[:, None],
+    }
+    # fmt: on
+
+
+@functools.lru_cache(maxsize=1)
+def torch_operands(shape: tuple[int, int]) -> Operands:
+    import torch
+
+    if torch.cuda.is_available():
+        torch.set_default_device("cuda")
+    return Operands(*map(torch.tensor, host_operands(shape)[:-1]))
+
+
+def torch_call(shape: tuple[int, int], name: str) -> Call:
+    return fastest(bound(torch_calls(shape)[name], torch_operands(shape)))
 
 
 def jitted(function: Callable[[Operands], Any], operands: Operands) -> Call:
@@ -140,19 +186,15 @@ def jitted(function: Callable[[Operands], Any], operands: Operands) -> Call:
     return lambda: compiled(*arrays)
 
 
-def spellings(functions: list[Any], operands: list[Operands]) -> dict[str, list[Call]]:
-    choices = [each if isinstance(each, tuple) else (each,) for each in functions]
-    bare = {
-        library: [functools.partial(function, own) for function in each]
-        for library, each, own in zip(LIBRARIES, choices, operands, strict=True)
-    }
-    return bare | {RIVALS[0]: [jitted(function, operands[1]) for function in choices[1]]}
+def bound(functions: Any, operands: Operands, bind: Any = functools.partial) -> list[Call]:
+    choices = functions if isinstance(functions, tuple) else (functions,)
+    return [bind(each, operands) for each in choices]
 
 
-def fastest(choices: list[Call], pause: float) -> Call:
+def fastest(choices: list[Call]) -> Call:
     if len(choices) == 1:
         return choices[0]
-    seconds = race({str(i): call for i, call in enumerate(choices)}, 3, pause)
+    seconds = race({str(i): call for i, call in enumerate(choices)}, 2, pause=0)
     return choices[int(min(seconds, key=seconds.__getitem__))]
 
 
@@ -166,18 +208,25 @@ def require_same_values(name: str, contenders: dict[str, Call]) -> None:
 
 
 def measure_size(size: str) -> dict[str, Any]:
-    operands, rows = make_operands(SHAPES[size]), {}
+    shape, rows = SHAPES[size], {}
+    on_host = host_operands(shape)
+    in_jax = Operands(*map(jnp.array, on_host[:-1]), jax.random.key(0))
     pause = 0 if size == "small" else PAUSE  # Small calls start no threads.
-    for name, functions in calls(SHAPES[size]).items():
+    for name, (ours, plain, in_numpy) in calls(shape).items():
         contenders = {
-            key: fastest(each, pause) for key, each in spellings(functions, operands).items()
+            "jtensor": functools.partial(ours, in_jax),
+            "jitted jax.numpy": fastest(bound(plain, in_jax, jitted)),
+            "jax.numpy": fastest(bound(plain, in_jax)),
+            "PyTorch": Peer("torch", torch_call, shape, name),
+            "NumPy": fastest(bound(in_numpy, on_host)),
         }
-        require_same_values(name, contenders)
-        seconds = race(contenders | {"control": contenders["jtensor"]}, ROUNDS[size], pause)
-        rows[name] = {"seconds": seconds}
+        rows[name] = {}
         if size == "largest":
             rows[name]["bytes"] = {key: peak_bytes(contenders[key]) for key in LIBRARIES}
-        print(size, name, {key: f"{value * 1e6:.1f}" for key, value in seconds.items()}, flush=True)
+        else:
+            require_same_values(name, contenders)
+        contenders["control"] = contenders["jtensor"]
+        rows[name]["seconds"] = race(contenders, ROUNDS[size], pause)
     return rows
 
 
@@ -203,7 +252,7 @@ def summary(size: str, rows: dict[str, Any]) -> str:
         )
     return table(
         [
-            f"At {shape_name(SHAPES[size])}, times faster than",
+            f"All {len(rows)} calls at {shape_name(SHAPES[size])}: times faster than",
             "Geometric mean",
             "Median",
             "Worst",
@@ -253,7 +302,12 @@ def memory(rows: dict[str, Any]) -> str:
 
 
 def tables(results: dict[str, Any]) -> str:
-    parts = [summary(size, rows) for size, rows in results.items()]
+    parts = [
+        "Each call is made eagerly on float32 arrays, and waited for. Where a library has several "
+        "ordinary spellings of a call, the fastest counts. Jitted `jax.numpy` is the same spelling "
+        "inside a `jit` of its own, with its scalars compiled in.",
+        *(summary(size, rows) for size, rows in results.items()),
+    ]
     for size, rows in results.items():
         parts += [f"### Each call at {shape_name(SHAPES[size])}", each_call(rows)]
     parts += ["### Time of each call", durations(results)]

@@ -8,9 +8,6 @@ eagerly and compiled. To keep the sweep short, each dtype gets one of the three 
 
 import argparse
 import functools
-import json
-import os
-import subprocess
 import sys
 import zlib
 from collections.abc import Callable, Collection, Iterator
@@ -19,6 +16,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from blocks import is_float, with_gradient
 from cases import CORE
 from tables import TIMES, mean_median_worst, shape_name, table, times
 from timing import duel
@@ -35,23 +33,6 @@ Row = dict[str, Any]
 @functools.lru_cache(maxsize=48)
 def make_input(make: Callable, seed: int, shape: tuple[int, int], dtype: str) -> jax.Array:
     return jnp.array(make(np.random.default_rng(seed), shape, jnp.dtype(dtype)))
-
-
-def is_float(array: Any) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.floating)
-
-
-def with_gradient(function: Callable) -> Callable:
-    """From the first result's cotangent and the arguments, the float arguments' gradients."""
-
-    def gradient(cotangent: jax.Array, *inputs: jax.Array) -> Any:
-        def first(floats: dict[int, jax.Array]) -> jax.Array:
-            result = function(*(dict(enumerate(inputs)) | floats).values())
-            return jax.tree.leaves(result)[0].astype(cotangent.dtype)
-
-        return jax.vjp(first, {i: x for i, x in enumerate(inputs) if is_float(x)})[1](cotangent)
-
-    return gradient
 
 
 def contests(case: Any, inputs: list[jax.Array]) -> Iterator[tuple[str, list[Callable]]]:
@@ -91,51 +72,49 @@ def sweep(names: Collection[str] = (), all_shapes: bool = False) -> Iterator[Row
             jax.clear_caches()
 
 
-def measure() -> dict[str, list[Row]]:
-    """Rows for each JAX version: this Python's, and those of the Pythons in ``OTHER_PYTHONS``."""
-    results: dict[str, list[Row]] = {}
-    for python in [sys.executable, *os.environ.get("OTHER_PYTHONS", "").split()]:
-        results |= json.loads(subprocess.check_output([python, __file__, "--json"]))
-    print(tables(results))
-    return results
+def measure() -> list[Row]:
+    return list(sweep())
+
+
+measure_on_oldest = measure
 
 
 def describe(row: Row) -> str:
     return f"`{row['case']}`, {row['mode']}"
 
 
-def tables(results: dict[str, list[Row]]) -> str:
-    parts = []
-    for version, rows in results.items():
-        groups = {mode: [row for row in rows if row["mode"] == mode] for mode in MODES}
-        groups |= {dtype: [row for row in rows if row["dtype"] == dtype] for dtype in DTYPES}
-        summary = [
-            [
-                name,
-                *mean_median_worst(speeds),
-                f"{sum(s < FAR_BEHIND for s in speeds)} of {len(speeds)}",
-            ]
-            for name, group in ({"all": rows} | groups).items()
-            if (speeds := [row["speed"] for row in group])
+def tables(rows: list[Row]) -> str:
+    groups = {"all cases": rows}
+    groups |= {f"only {mode}": [row for row in rows if row["mode"] == mode] for mode in MODES}
+    groups |= {f"only {dtype}": [row for row in rows if row["dtype"] == dtype] for dtype in DTYPES}
+    summary = [
+        [
+            name,
+            *mean_median_worst(speeds),
+            f"{sum(s < FAR_BEHIND for s in speeds)} of {len(speeds)}",
         ]
-        worst = [
-            [describe(row), row["dtype"], shape_name(row["shape"]), times(row["speed"])]
-            for row in sorted(rows, key=lambda row: row["speed"])[:10]
-        ]
-        header = ["Geometric mean", "Median", "Worst", f"Cases below {FAR_BEHIND}{TIMES}"]
-        parts += [
-            f"### The sweep on JAX {version}",
+        for name, group in groups.items()
+        if (speeds := [row["speed"] for row in group])
+    ]
+    worst = [
+        [describe(row), row["dtype"], shape_name(row["shape"]), times(row["speed"])]
+        for row in sorted(rows, key=lambda row: row["speed"])[:10]
+    ]
+    header = ["Geometric mean", "Median", "Worst", f"Cases below {FAR_BEHIND}{TIMES}"]
+    return "\n\n".join(
+        [
+            "Every array function is timed alone on about a million elements, against the same "
+            "call in plain JAX, as a value and as a gradient, eagerly and compiled.",
             table(["Times faster than plain JAX", *header], summary),
             table(["The worst ten", "Dtype", "Shape", "Times faster"], worst),
         ]
-    return "\n\n".join(parts)
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("functions", nargs="*", help="names, or ids such as pad-edge; default: all")
     parser.add_argument("--all-shapes", action="store_true", help="each dtype on all three shapes")
-    parser.add_argument("--json", action="store_true", help="print the rows, and no tables")
     options = parser.parse_args()
     timed = {name for case in CORE if case.plain for name in (case.name, case.id)}
     if unknown := set(options.functions) - timed:
@@ -145,8 +124,7 @@ def main() -> None:
         rows.append(row)
         what = f"{row['case']:24}{row['dtype']:10}{shape_name(row['shape']):11}{row['mode']:18}"
         print(f"{what}{row['seconds'] * 1e3:8.2f} ms {times(row['speed']):>8}", file=sys.stderr)
-    results = {jax.__version__: rows}
-    print(json.dumps(results) if options.json else tables(results))
+    print(tables(rows))
 
 
 if __name__ == "__main__":
