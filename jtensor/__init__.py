@@ -15,6 +15,7 @@ from jtensor._batches.unpadding import unpad
 from jtensor._checking.checked import checked
 from jtensor._checking.ensure import ensure
 from jtensor._losses.losses import cross_entropy, linear_cross_entropy
+from jtensor._losses.map_tokens import map_tokens
 from jtensor._ops.arithmetic import add, div, maximum, minimum, mul, pow, sub
 from jtensor._ops.clamping import clamp
 from jtensor._ops.classes import categorical, one_hot
@@ -100,6 +101,7 @@ __all__ = [
     "log1p",
     "log_softmax",
     "logsumexp",
+    "map_tokens",
     "mask_fill",
     "matmul",
     "max",

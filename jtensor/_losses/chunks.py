@@ -1,6 +1,5 @@
-"""One sweep of `linear_cross_entropy`: the counted positions, a chunk of logits at a time."""
+"""The loop over the counted positions of one device, a chunk at a time."""
 
-import functools
 import math
 from typing import Any, NamedTuple
 
@@ -8,130 +7,197 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jtensor._arguments.shapes import is_symbolic
+from jtensor._arguments.dtypes import working_dtype
+from jtensor._arguments.shapes import index_dtype, is_symbolic
 from jtensor._arguments.types import Shape, Size
-from jtensor._losses.class_scores import Rows
-from jtensor._numerics.mapping import devices_sharing, most_steps, over_rows, varying_like
-from jtensor._numerics.mixed_precision import Multiplier, per_backend
+from jtensor._numerics.addressing import read_across
+from jtensor._numerics.elementwise import masked
+from jtensor._numerics.jaxprs import has_gradient, only_of, scattered
+from jtensor._numerics.mapping import varying_like
 
-# Positions in a chunk. Fewer would not repay reading the weight and adding to its gradient.
-_FEWEST = 256
-# Logits in a chunk, on each device: what a CPU's cache holds, and what keeps an accelerator busy.
-_CPU_LOGITS, _ACCELERATOR_LOGITS = 2**20, 2**28
+# Elements of a chunk's largest intermediate: what a CPU's cache holds, and what keeps an
+# accelerator busy.
+_CPU_ELEMENTS, _ACCELERATOR_ELEMENTS = 2**20, 2**28
+# A smaller chunk would not repay reading the weights and adding to their gradients.
+_FEWEST_POSITIONS = 256
+# The last chunk is computed whole, so it should be a small part of the work.
 _FEWEST_CHUNKS = 8
 
 
-class Head(NamedTuple):
-    """The operands of a linear loss that have gradients, or those gradients."""
-
-    hidden: Any
-    weight: Any
-    bias: Any
-    smoothing: Any
+class Operands(NamedTuple):
+    function: Any
+    """A callable pytree, from a chunk of each array to a list of results for that chunk."""
+    arrays: list[Any]
 
 
-# Without a jit of its own, JAX 0.10 compiles the loop anew for every eager gradient.
-@functools.partial(jax.jit, static_argnums=(0, 4))
-def sweep(
-    multiply: Multiplier, head: Head, labels: jax.Array, shares: jax.Array, wanted: Head
-) -> tuple[jax.Array, Head]:
-    """Each position's loss, and the gradients for which ``wanted`` holds True.
+class Plan(NamedTuple):
+    """What is known of a call before tracing."""
 
-    Those for ``hidden`` and ``smoothing`` are of each position's own loss. Those for ``weight``
-    and ``bias`` are of the sum of the losses, each times its share.
+    summed: tuple[bool, ...]
+    """For each result, whether it is summed over the positions or kept for each."""
+    width: Size
+    """The elements of one position's largest intermediate."""
+    chunk: int | None = None
+    rescalable: bool = True
+    """Whether the backward pass may run on a multiple of the cotangent, and be scaled after."""
+    objective: int | None = 0
+    """The first result that is a float scalar: the one most likely to be differentiated."""
+    read_only: tuple[int, ...] = ()
+    """The function's leaves that get no gradient, because it goes to a wider copy of them."""
+    position_spec: tuple[Any, ...] = ()
+    """The Explicit mesh axes that shard the last axes of ``where``."""
+    example_axes: int = 0
+    """How many leading axes come from ``vmap``. Sums keep them."""
+
+
+class Outputs(NamedTuple):
+    results: list[Any]
+    gradients: list[Any]
+    """For each leaf of the operands; None if it is not wanted."""
+
+
+def loop_over_chunks(
+    plan: Plan,
+    wanted: tuple[bool, ...],
+    operands: Operands,
+    where: jax.Array,
+    cotangents: list[Any],
+    examples: Size,
+) -> Outputs:
+    """The results, and the wanted gradients for these cotangents, in float32 or wider.
+
+    Arrays have one axis of positions. Sums and their cotangents have one axis of ``examples``,
+    each of which owns an equal run of positions.
     """
-    devices = devices_sharing(head.hidden, head.weight, labels)
-    shape = _as_rows(labels.shape, devices)
-    hidden = head.hidden.reshape(*shape, head.hidden.shape[-1])
+    operands = varying_like(operands, where)
 
-    def form(on_cpu: bool, multiply: Multiplier) -> tuple[jax.Array, Head]:
-        most = _CPU_LOGITS if on_cpu else _ACCELERATOR_LOGITS
-        size = _chunk_size(shape, head.weight.shape[0], most, devices)
-        operands = head._replace(hidden=hidden), labels.reshape(shape), shares.reshape(shape)
-        return _sweep_rows(multiply, *operands, wanted, size)
+    def loop(size: Size) -> Outputs:
+        return _loop(plan, wanted, operands, where, cotangents, examples, size)
 
-    def restored(array: jax.Array) -> jax.Array:
-        return array.reshape(*labels.shape, *array.shape[len(shape) :])
-
-    losses, gradients = per_backend(form, multiply)
-    hidden, smoothing = jax.tree.map(restored, (gradients.hidden, gradients.smoothing))
-    return restored(losses), gradients._replace(hidden=hidden, smoothing=smoothing)
-
-
-def _as_rows(shape: Shape, devices: int) -> Shape:
-    """Positions move within the last axis of this shape, so on a mesh that must not be sharded."""
-    positions = math.prod(shape)
-    if devices == 1 or is_symbolic(positions):
-        return (positions,)
-    if len(shape) > 1:
-        return shape
-    rows = math.gcd(positions, devices)
-    return rows, positions // rows
-
-
-def _chunk_size(shape: Shape, classes: Size, most_logits: int, devices: int) -> Size:
-    """How many positions of each row a chunk takes."""
-    *rows, length = shape
-    if is_symbolic(length * classes):
-        return _FEWEST
-    rows_on_device = -(-math.prod(rows) // devices)
-    fitting = min(most_logits // classes, rows_on_device * length // _FEWEST_CHUNKS)
-    size = -(-max(fitting, _FEWEST) // rows_on_device)
-    chunks = -(-length // size)
-    return -(-length // chunks)
-
-
-def _counted_first(labels: jax.Array, size: Size) -> jax.Array:
-    """The positions of each row that count, and then its length, up to a multiple of ``size``."""
-    axis, length = labels.ndim - 1, labels.shape[-1]
-    beyond = jnp.asarray(length, labels.dtype)
-    positions = lax.broadcasted_iota(labels.dtype, labels.shape, axis)
-    order = lax.sort(jnp.where(labels >= 0, positions, beyond), is_stable=False)
-    return lax.pad(order, beyond, [(0, 0, 0)] * axis + [(0, -(-length // size) * size - length, 0)])
-
-
-def _sweep_rows(
-    multiply: Multiplier, head: Head, labels: jax.Array, shares: jax.Array, wanted: Head, size: Size
-) -> tuple[jax.Array, Head]:
-    axis, dtype = labels.ndim - 1, multiply.sum_dtype
-    order = _counted_first(labels, size)
-    weight = head.weight.astype(multiply.dtype)
-    write = over_rows(lambda row, at, values: row.at[at].set(values, mode="drop"), axis)
-
-    def step(index: jax.Array, state: tuple[jax.Array, Head]) -> tuple[jax.Array, Head]:
-        chosen = lax.dynamic_slice_in_dim(order, index * size, size, axis)
-
-        def read(array: jax.Array, fill: int = 0) -> jax.Array:
-            take = over_rows(lambda row, at: jnp.take(row, at, 0, fill_value=fill), axis)
-            return take(array, chosen)
-
-        hidden, share = read(head.hidden).astype(dtype), jnp.expand_dims(read(shares), -1)
-        logits = multiply("...d,vd->...v", hidden, weight)
-        if head.bias is not None:
-            logits += jnp.broadcast_to(head.bias.astype(dtype), logits.shape)
-        rows = Rows.of(logits, read(labels, -1))
-        slopes, (losses, sums) = rows.by_logits(head.smoothing), state
-        if wanted.hidden:
-            by_hidden = multiply("...v,vd->...d", slopes, weight)
-            sums = sums._replace(hidden=write(sums.hidden, chosen, by_hidden))
-        if wanted.weight:
-            sums = sums._replace(weight=sums.weight + _over_chunk(multiply, slopes, hidden * share))
-        if wanted.bias:
-            sums = sums._replace(bias=sums.bias + _over_chunk(multiply, slopes, share)[:, 0])
-        if wanted.smoothing:
-            sums = sums._replace(smoothing=write(sums.smoothing, chosen, rows.by_smoothing()))
-        return write(losses, chosen, rows.losses(head.smoothing)), sums
-
-    shapes = head.hidden.shape, weight.shape, weight.shape[:1], labels.shape
-    blank = Head(
-        *(jnp.zeros(s, dtype) if on else None for s, on in zip(shapes, wanted, strict=True))
+    on_cpu, elsewhere = (
+        _chunk_size(plan, where.size, elements)
+        for elements in (_CPU_ELEMENTS, _ACCELERATOR_ELEMENTS)
     )
-    firsts = order.reshape(*labels.shape[:-1], order.shape[-1] // size, size)[..., 0]
-    steps = most_steps((firsts < labels.shape[-1]).sum(-1, dtype=labels.dtype))
-    state = varying_like((jnp.zeros(labels.shape, dtype), blank), labels)
-    return lax.fori_loop(jnp.zeros_like(steps), steps, step, state)
+    if on_cpu == elsewhere:
+        return loop(on_cpu)
+    return lax.platform_dependent(cpu=lambda: loop(on_cpu), default=lambda: loop(elsewhere))
 
 
-def _over_chunk(multiply: Multiplier, slopes: jax.Array, values: jax.Array) -> jax.Array:
-    axes = "abcefghijklmnopqrstuwxyz"[: slopes.ndim - 1]
-    return multiply(f"{axes}v,{axes}d->vd", slopes, values)
+def _chunk_size(plan: Plan, positions: Size, elements: int) -> int:
+    if plan.chunk is not None:
+        most = plan.chunk
+    elif is_symbolic(positions * plan.width):
+        most = _FEWEST_POSITIONS
+    else:
+        fitting = min(elements // plan.width, positions // _FEWEST_CHUNKS)
+        most = max(fitting, min(_FEWEST_POSITIONS, _ACCELERATOR_ELEMENTS // plan.width), 1)
+    if is_symbolic(positions) or positions == 0:
+        return most
+    return math.ceil(positions / math.ceil(positions / most))
+
+
+def _loop(
+    plan: Plan,
+    wanted: tuple[bool, ...],
+    operands: Operands,
+    where: jax.Array,
+    cotangents: list[Any],
+    examples: Size,
+    size: int,
+) -> Outputs:
+    positions = where.shape[0]
+    index = index_dtype(positions + size)
+    end, count = jnp.asarray(positions, index), where.sum(dtype=index)
+    counted_first = lax.sort(jnp.where(where, lax.iota(index, positions), end), is_stable=False)
+    shared_count = len(wanted) - len(operands.arrays)
+
+    def evaluate(step: jax.Array) -> tuple[Outputs, jax.Array, jax.Array]:
+        slots = step * size + lax.iota(index, size)
+        is_real = slots < count
+        # Copies of a counted position fill the last chunk, so nothing else is ever evaluated.
+        chosen = _take(counted_first, masked(slots, is_real))
+        example = chosen // jnp.asarray(positions // jax.core.max_dim(examples, 1), index)
+        chunk_cotangents = [
+            None if each is None else _real(_take(each, example if summed else chosen), is_real)
+            for each, summed in zip(cotangents, plan.summed, strict=True)
+        ]
+        chunk = operands._replace(arrays=[_take(each, chosen) for each in operands.arrays])
+        outputs = _value_and_gradients(chunk, wanted, chunk_cotangents)
+        return outputs, jnp.where(is_real, chosen, end), example
+
+    def add_chunk(step: jax.Array, state: Outputs) -> Outputs:
+        outputs, places, example = run_chunk(step)
+
+        def write(buffer: jax.Array, values: jax.Array) -> jax.Array:
+            return buffer.at[places].set(values.astype(buffer.dtype), mode="drop")
+
+        def add_result(sums: jax.Array, values: jax.Array) -> jax.Array:
+            values = _real(values.astype(sums.dtype), places < end)
+            if examples == 1:
+                return sums + values.sum(0, keepdims=True)
+            return sums + jnp.zeros_like(sums).at[example].add(values)
+
+        results = zip(state.results, outputs.results, plan.summed, strict=True)
+        gradients = enumerate(zip(state.gradients, outputs.gradients, strict=True))
+        return Outputs(
+            [(add_result if summed else write)(old, new) for old, new, summed in results],
+            [
+                None if old is None
+                else old + new.astype(old.dtype) if leaf < shared_count
+                else write(old, new)
+                for leaf, (old, new) in gradients
+            ],
+        )  # fmt: skip
+
+    # Traced once, for both the types of the loop's state and its body.
+    run_chunk = jax.jit(evaluate, inline=True)
+    first = jnp.zeros_like(count)
+    types = run_chunk.eval_shape(first)[0]
+    initial = Outputs(
+        [
+            _zeros(each, (examples if summed else positions, *each.shape[1:]))
+            for each, summed in zip(types.results, plan.summed, strict=True)
+        ],
+        [
+            None if each is None else _zeros(each, leaf.shape)
+            for each, leaf in zip(types.gradients, jax.tree.leaves(operands), strict=True)
+        ],
+    )
+    final = lax.fori_loop(first, (count + size - 1) // size, add_chunk, initial)
+    results = zip(final.results, types.results, plan.summed, strict=True)
+    return final._replace(
+        results=[each if summed else each.astype(like.dtype) for each, like, summed in results]
+    )
+
+
+def _value_and_gradients(
+    chunk: Operands, wanted: tuple[bool, ...], cotangents: list[Any]
+) -> Outputs:
+    leaves, tree = jax.tree.flatten(chunk)
+    if not any(wanted):
+        return Outputs(chunk.function(*chunk.arrays), [None] * len(leaves))
+
+    def differentiated(*leaves: Any) -> tuple[list[Any], list[Any]]:
+        function, arrays = jax.tree.unflatten(tree, leaves)
+        results = function(*arrays)
+        return [r for r, c in zip(results, cotangents, strict=True) if c is not None], results
+
+    partial, chosen = only_of(differentiated, leaves, wanted)
+    used, pull_back, results = jax.vjp(partial, *chosen, has_aux=True)
+    pairs = zip((each for each in cotangents if each is not None), used, strict=True)
+    gradients = pull_back([varying_like(c.astype(r.dtype), r) for c, r in pairs])
+    return Outputs(results, scattered(gradients, wanted))
+
+
+def _take(array: jax.Array, rows: jax.Array) -> jax.Array:
+    return read_across(array, rows, axis=0)
+
+
+def _real(values: jax.Array, is_real: jax.Array) -> jax.Array:
+    return masked(values, lax.broadcast_in_dim(is_real, values.shape, (0,)))
+
+
+def _zeros(like: Any, shape: Shape) -> jax.Array:
+    """Wide, also where nothing is added: a CPU writes half precision by converting the buffer."""
+    dtype = working_dtype(like.dtype) if has_gradient(like) else like.dtype
+    return varying_like(jnp.zeros(shape, dtype), like)

@@ -1,16 +1,22 @@
 """Cross-entropy over the labels that count."""
 
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import as_array, as_mask
+from jtensor._arguments.arrays import Tracer, as_array, as_mask
 from jtensor._arguments.casts import convert, saturate
-from jtensor._arguments.dtypes import FLOAT, INTEGER_RANGE, default_dtype, working_dtype
+from jtensor._arguments.dtypes import (
+    FLOAT,
+    INTEGER_RANGE,
+    default_dtype,
+    require_real,
+    working_dtype,
+)
 from jtensor._arguments.errors import error
-from jtensor._arguments.lists import as_integers
+from jtensor._arguments.lists import as_data, as_integers
 from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import as_int, index_dtype, require_broadcasts_to
 from jtensor._arguments.types import ArrayLike, Data, Integers, IntLike, Operand, Size
@@ -18,13 +24,13 @@ from jtensor._checking.indices import index_input, is_below
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
-from jtensor._kernels import kernel
-from jtensor._losses.chunks import Head
-from jtensor._losses.class_scores import losses_of
+from jtensor._kernels import Spec, kernel
+from jtensor._losses.class_scores import Terms, token_losses, weighted, weights_of
+from jtensor._losses.linear_loss import LinearLoss
+from jtensor._losses.map_tokens import Reduction, position_spec
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.mixed_precision import common_float, multiplier_for
-
-Reduction: TypeAlias = Literal["mean", "sum", "none"]
+from jtensor._ops.classes import is_nonnegative, is_share
 
 
 def cross_entropy(
@@ -35,29 +41,37 @@ def cross_entropy(
     ignore_index: IntLike | None = -100,
     label_smoothing: Operand = 0.0,
     reduction: Reduction = "mean",
+    soft_cap: Operand | None = None,
+    z_loss: Operand = 0.0,
+    class_weights: ArrayLike | None = None,
 ) -> jax.Array:
     r"""Take the negative log-probability of each label that counts.
 
-    .. math:: \ell = \ln \sum_c e^{z_c} - (1 - \varepsilon) \, z_{\mathit{label}}
-        - \frac{\varepsilon}{C} \sum_c z_c
+    .. math:: \ell = (1 - \varepsilon) \, w_t (L - z_t)
+        + \frac{\varepsilon}{C} \sum_c w_c (L - z_c) + \lambda L^2
+        \qquad L = \ln \sum_c e^{z_c}
 
     A label counts unless it equals ``ignore_index`` or ``where`` is False. Other positions give 0.
 
     Args:
         logits: The scores :math:`z`, of shape ``[..., classes]``. They may be ``-inf``.
-        labels: Integers of shape ``[...]``.
+        labels: The classes :math:`t`, integers of shape ``[...]``.
         where: A bool mask that broadcasts to the labels' shape.
         ignore_index: The label that never counts, or None.
         label_smoothing: The share :math:`\varepsilon` of the target that all classes get.
         reduction: ``"mean"`` over the counted labels, which is 0 if there are none; ``"sum"``; or
             ``"none"``.
+        soft_cap: If given, the logits first become ``soft_cap * tanh(logits / soft_cap)``.
+        z_loss: The weight :math:`\lambda` of a penalty that keeps the logits' log-sum-exp near 0.
+        class_weights: :math:`w`, of shape ``[classes]`` and any sign; PyTorch's ``weight``. The
+            mean then divides by the counted labels' total weight, and is 0 if that is 0.
 
     Returns:
         A scalar, or for ``"none"`` the labels' shape; float32, or float64 for float64 logits.
 
     Raises:
         IndexError: A counted label is not in ``[0, classes)``.
-        ValueError: The shapes do not match, or ``label_smoothing`` is not from 0 to 1.
+        ValueError: The shapes do not match, or an option is out of range.
 
     Gradient:
         The softmax less the smoothed target. Uncounted positions get 0, even where they hold NaN.
@@ -68,7 +82,8 @@ def cross_entropy(
         Array([0.6931472, 0.       , 0.       ], dtype=float32)
     """
     logits = as_array(logits, "logits")
-    target = _Target.read(labels, where, ignore_index, label_smoothing, reduction)
+    terms = Terms(label_smoothing, z_loss, class_weights, soft_cap)
+    target = _Target.read(labels, where, ignore_index, terms, reduction)
     losses = _cross_entropy(logits, *target.inputs(), **target.options())
     return target.checked(losses, logits.shape[-1])
 
@@ -83,27 +98,31 @@ def linear_cross_entropy(
     ignore_index: IntLike | None = -100,
     label_smoothing: Operand = 0.0,
     reduction: Reduction = "mean",
+    soft_cap: Operand | None = None,
+    z_loss: Operand = 0.0,
+    class_weights: ArrayLike | None = None,
 ) -> jax.Array:
     r"""Apply a model's last layer and :func:`cross_entropy`, without holding all the logits.
 
     .. math:: \ell = \operatorname{cross\_entropy}(h W^\top + b,\ \mathit{labels})
 
-    The counted positions are multiplied a chunk at a time, and the others not at all.
+    The counted positions are multiplied a chunk at a time, and the others not at all. For any
+    other loss of the logits, use :func:`map_tokens`.
 
     Args:
         hidden: The layer's input :math:`h`, of shape ``[..., width]``.
         weight: :math:`W`, of shape ``[classes, width]``, as a tied embedding is.
         labels: Integers of shape ``[...]``.
         bias: :math:`b`, of shape ``[classes]``.
-        where: As in :func:`cross_entropy`, like ``ignore_index``, ``label_smoothing`` and
-            ``reduction``.
+        where: As in :func:`cross_entropy`, like the other keywords. ``soft_cap`` applies after
+            the bias.
 
     Returns:
         A scalar, or for ``"none"`` the labels' shape; float32, or float64 for float64 operands.
 
     Raises:
         IndexError: A counted label is not in ``[0, classes)``.
-        ValueError: The shapes do not match, or ``label_smoothing`` is not from 0 to 1.
+        ValueError: The shapes do not match, or an option is out of range.
 
     Gradient:
         First-order reverse mode. Uncounted positions get 0, even where they hold NaN. Any other
@@ -116,8 +135,10 @@ def linear_cross_entropy(
     """
     hidden, weight = as_array(hidden, "hidden"), as_array(weight, "weight")
     bias = None if bias is None else as_array(bias, "bias")
-    target = _Target.read(labels, where, ignore_index, label_smoothing, reduction)
-    losses = _linear_cross_entropy(hidden, weight, bias, *target.inputs(), **target.options())
+    terms = Terms(label_smoothing, z_loss, class_weights, soft_cap)
+    target = _Target.read(labels, where, ignore_index, terms, reduction)
+    options = target.options() | {"spec": position_spec(target.labels, hidden)}
+    losses = _linear_cross_entropy(hidden, weight, bias, *target.inputs(), **options)
     return target.checked(losses, weight.shape[0])
 
 
@@ -127,9 +148,9 @@ class _Target(NamedTuple):
     labels: Data
     mask: Data | None
     ignore_index: int | None
-    smoothing: Data
+    terms: Terms
     reduction: str
-    verdicts: tuple[Verdict, ...]
+    verdicts: list[Verdict]
 
     @classmethod
     def read(
@@ -137,22 +158,24 @@ class _Target(NamedTuple):
         labels: Integers,
         where: ArrayLike | None,
         ignore_index: IntLike | None,
-        label_smoothing: Operand,
+        terms: Terms,
         reduction: Reduction,
     ) -> "_Target":
-        smoothing, fits = storable_scalar(label_smoothing, default_dtype(FLOAT), "label_smoothing")
-        message = "label_smoothing must be from 0 to 1, got {0}"
+        integers = as_integers(labels, "labels")
+        read, verdicts = _read_terms(terms, is_traced=isinstance(integers, Tracer))
         return cls(
-            as_integers(labels, "labels"),
+            integers,
             None if where is None else as_mask(where, "where"),
             None if ignore_index is None else as_int(ignore_index, "ignore_index"),
-            smoothing,
+            read,
             as_choice(reduction, get_args(Reduction), "reduction"),
-            (fits, require(_is_share, [smoothing], ValueError, message)),
+            verdicts,
         )
 
-    def inputs(self) -> tuple[Data, Data | None, Data]:
-        return index_input(self.labels), self.mask, self.smoothing
+    def inputs(self) -> tuple[Data, Data | None, Data | None, Terms]:
+        """The class weights come apart, so that a kernel's layout checks their shape."""
+        scalars = self.terms._replace(class_weights=None)
+        return index_input(self.labels), self.terms.class_weights, self.mask, scalars
 
     def options(self) -> dict[str, Any]:
         ignored = self.ignore_index
@@ -172,8 +195,32 @@ class _Target(NamedTuple):
         return poisoned(losses, valid, *self.verdicts)
 
 
-def _is_share(smoothing: Any) -> Any:
-    return (smoothing >= 0) & (smoothing <= 1)
+def _is_positive(value: Any) -> Any:
+    return (value > 0) & (value < np.inf)
+
+
+_SCALAR_TERMS = {
+    "label_smoothing": (is_share, "from 0 to 1"),
+    "z_loss": (is_nonnegative, "finite and 0 or more"),
+    "soft_cap": (_is_positive, "finite and above 0"),
+}
+
+
+def _read_terms(given: Terms, is_traced: bool) -> tuple[Terms, list[Verdict]]:
+    """Under ``jit`` a term of 0 is left out. An eager call keeps it, to compile for all values."""
+    terms, verdicts = given._asdict(), []
+    for name, (test, expected) in _SCALAR_TERMS.items():
+        if name != "soft_cap" or terms[name] is not None:
+            value, fits = storable_scalar(terms[name], default_dtype(FLOAT), name)
+            message = f"{name} must be {expected}, got {{0}}"
+            verdicts += [fits, require(test, [value], ValueError, message)]
+            is_unused = is_traced and not isinstance(value, jax.Array) and value == 0
+            terms[name] = None if is_unused else value
+    if given.class_weights is not None:
+        terms["class_weights"] = as_array(
+            as_data(given.class_weights, "class_weights"), "class_weights"
+        )
+    return Terms(**terms), verdicts
 
 
 def _counts(labels: Any, mask: Any, ignore_index: int | None) -> Any:
@@ -201,19 +248,27 @@ def _counted(
     return masked(in_range, _counts(labels, mask, ignore_index), -1)
 
 
-def _factors(labels: jax.Array, reduction: str, dtype: np.dtype) -> jax.Array:
-    """What each result, a sum of losses, is multiplied by."""
-    if reduction == "mean":
+def _converted(terms: Terms, dtype: np.dtype) -> Terms:
+    if terms.class_weights is not None:
+        require_real(terms.class_weights.dtype, "class_weights")
+    return jax.tree.map(lambda each: convert(each, dtype), terms)
+
+
+def _mean_factor(labels: jax.Array, class_weights: jax.Array | None, dtype: np.dtype) -> jax.Array:
+    """One over the counted labels' total weight, or 0 if that is 0."""
+    if class_weights is None:
         return 1 / jnp.maximum((labels >= 0).sum(), 1).astype(dtype)
-    return jnp.ones_like(labels, dtype) if reduction == "none" else jnp.ones((), dtype)
+    total = weights_of(labels, class_weights).sum()
+    return masked(1 / masked(total, total != 0, 1), total != 0)
 
 
-@kernel(layout="... classes, ... -> ...")
+@kernel(layout="... classes, ..., classes -> ...")
 def _cross_entropy(
     logits: jax.Array,
     labels: jax.Array,
+    class_weights: jax.Array | None,
     mask: jax.Array | None,
-    smoothing: jax.Array,
+    terms: Terms,
     *,
     ignore_index: int | None,
     reduction: str,
@@ -221,33 +276,46 @@ def _cross_entropy(
     logits = convert(logits, common_float(logits=logits))
     dtype = working_dtype(logits.dtype)
     labels = _counted(labels, mask, ignore_index, logits.shape[-1])
-    losses = losses_of(logits, labels, convert(smoothing, dtype))
-    return losses if reduction == "none" else losses.sum() * _factors(labels, reduction, dtype)
+    terms = _converted(terms._replace(class_weights=class_weights), dtype)
+    losses = token_losses(logits, labels, terms)
+    if reduction == "mean":
+        return weighted(_mean_factor(labels, terms.class_weights, dtype), losses.sum())
+    return losses if reduction == "none" else losses.sum()
 
 
-@kernel(layout="... width, classes width, classes, ... -> ...")
+@kernel(layout="... width, classes width, classes, ..., classes -> ...")
 def _linear_cross_entropy(
     hidden: jax.Array,
     weight: jax.Array,
     bias: jax.Array | None,
     labels: jax.Array,
+    class_weights: jax.Array | None,
     mask: jax.Array | None,
-    smoothing: jax.Array,
+    terms: Terms,
     *,
     ignore_index: int | None,
     reduction: str,
+    spec: Spec,
 ) -> jax.Array:
-    # It needs jax.extend, which takes as long to import as the rest of jtensor.
-    from jtensor._losses.linear_loss import linear_loss
+    # They need jax.extend, which takes as long to import as the rest of jtensor.
+    from jtensor._losses.chunks import Operands, Plan
+    from jtensor._losses.transformations import map_chunks
 
-    dtype = common_float(hidden=hidden, weight=weight)
+    common = common_float(hidden=hidden, weight=weight)
     # Integers that meet half precision would lose digits in it.
-    multiply = multiplier_for(dtype if hidden.dtype == weight.dtype else working_dtype(dtype))
+    multiply = multiplier_for(common if hidden.dtype == weight.dtype else working_dtype(common))
+    dtype, classes = multiply.sum_dtype, weight.shape[0]
     if bias is not None:
         common_float(bias=bias)
-    labels = _counted(labels, mask, ignore_index, weight.shape[0])
-    factors = _factors(labels, reduction, multiply.sum_dtype)
-    if labels.size == 0:
-        return jnp.zeros_like(factors)
-    head = Head(hidden, weight, bias, convert(smoothing, multiply.sum_dtype))
-    return linear_loss(multiply, head, labels, factors, adds_up=reduction != "none")
+        bias = convert(bias, dtype)
+    labels = _counted(labels, mask, ignore_index, classes)
+    terms = _converted(terms._replace(class_weights=class_weights), dtype)
+    function = LinearLoss(
+        convert(weight, multiply.dtype), convert(weight, dtype).T, bias, terms, multiply
+    )
+    is_mean = reduction == "mean"
+    factor = _mean_factor(labels, terms.class_weights, dtype) if is_mean else jnp.ones((), dtype)
+    plan = Plan(summed=(reduction != "none",), width=classes, read_only=(0,), position_spec=spec)
+    operands = Operands(function, [convert(hidden, dtype), labels])
+    (losses,) = map_chunks(plan, operands, labels >= 0, factor)
+    return weighted(factor, losses) if is_mean else losses

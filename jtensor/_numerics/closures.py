@@ -4,12 +4,15 @@ In that form it can be an argument of ``jit`` and of custom derivative and batch
 ``jax.closure_convert`` would lift only the float tracers.
 """
 
+import contextlib
+import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
 import jax
-import numpy as np
+
+from jtensor._numerics.mapping import varying_axes
 
 
 @dataclass(frozen=True)
@@ -19,21 +22,38 @@ class _Program:
     jaxpr: Any = field(compare=False, repr=False)
     results: Any
     """The pytree structure of the results."""
+    mesh: Any
     fingerprint: Hashable = field(repr=False)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Closure:
-    """Call it with arguments of the types that it was traced for."""
+    """Call it with the shapes and dtypes that it was traced for, on any mesh.
+
+    Inside ``shard_map``, make the constants vary before a loop. Their gradients are then
+    all-reduced after the loop, and not in each step.
+    """
 
     constants: list[Any]
     program: _Program = field(metadata={"static": True})
 
     def __call__(self, *arguments: Any) -> Any:
-        results = jax.core.eval_jaxpr(
-            self.program.jaxpr, [], *self.constants, *jax.tree.leaves(arguments)
+        from jtensor._numerics import jaxprs  # jax.extend is slow to import.
+
+        inputs, mesh = [*self.constants, *jax.tree.leaves(arguments)], self.program.mesh
+        traced = [each.aval for each in self.jaxpr.invars]
+        pairs = list(zip(inputs, traced, strict=True))
+        newly_varying = frozenset().union(
+            *(varying_axes(given) - aval.manual_axis_type.varying for given, aval in pairs)
         )
+        is_resharded = any(jax.typeof(given).sharding != aval.sharding for given, aval in pairs)
+        is_moved = is_resharded or mesh != jax.sharding.get_abstract_mesh()
+        has_product = any(map(jaxprs.is_matrix_times_vector, jaxprs.all_equations(self.jaxpr)))
+        if newly_varying or is_moved or has_product:
+            results = jaxprs.run_retyped(self.jaxpr, newly_varying, *inputs)
+        else:
+            results = jax.core.eval_jaxpr(self.jaxpr, [], *inputs)
         return jax.tree.unflatten(self.program.results, results)
 
     @property
@@ -46,40 +66,40 @@ class Closure:
         return jax.tree.unflatten(self.program.results, [var.aval for var in self.jaxpr.outvars])
 
 
-def closure_of(function: Callable[..., Any], *arguments: Any) -> Closure:
-    """Trace ``function`` for arrays or ``ShapeDtypeStruct``s."""
+def closure_of(function: Callable[..., Any], *arguments: Any, source: Any = None) -> Closure:
+    """Trace ``function``, which may wrap a user's ``source``, for arrays or their types."""
     # A new wrapper each time: JAX caches traces by function, and would reuse stale constants.
     closed, results = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)
     jaxpr = closed.jaxpr
     lifted = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
     # The code object keeps apart equal functions on different lines, which errors would name.
-    fingerprint = getattr(function, "__code__", None), _fingerprint(lifted)
-    return Closure(list(closed.consts), _Program(lifted, jax.tree.structure(results), fingerprint))
-
-
-def _fingerprint(jaxpr: Any) -> Hashable:
-    """Equal only for programs that compute the same."""
-    from jax.extend import core  # Slow to import, so left until it is needed.
-
-    numbers: dict[Any, int] = {}
-
-    def of_atom(atom: Any) -> Hashable:
-        if isinstance(atom, core.Literal):
-            return atom.aval, np.asarray(atom.val).tobytes()
-        return atom.aval, numbers.setdefault(atom, len(numbers))
-
-    def of_parameter(value: Any) -> Hashable:
-        if isinstance(value, core.Jaxpr | core.ClosedJaxpr) and not getattr(value, "consts", ()):
-            return _fingerprint(getattr(value, "jaxpr", value))
-        return tuple(map(of_parameter, value)) if type(value) in (tuple, list) else value
-
-    inputs = tuple(map(of_atom, [*jaxpr.constvars, *jaxpr.invars]))
-    equations = tuple(
-        (
-            equation.primitive,
-            tuple((name, of_parameter(value)) for name, value in equation.params.items()),
-            tuple(map(of_atom, [*equation.invars, *equation.outvars])),
-        )
-        for equation in jaxpr.eqns
+    code = getattr(function if source is None else source, "__code__", None)
+    fingerprint = code, _fingerprint_with_rules(lifted)
+    mesh = jax.sharding.get_abstract_mesh()
+    return Closure(
+        list(closed.consts), _Program(lifted, jax.tree.structure(results), mesh, fingerprint)
     )
-    return inputs, equations, tuple(map(of_atom, jaxpr.outvars))
+
+
+def _fingerprint_with_rules(jaxpr: Any) -> Hashable:
+    """Each trace makes new objects of derivative rules, such as that of ``jax.nn.relu``.
+
+    So that repeated eager calls still share a compilation, compare the gradient's program instead.
+    """
+    from jtensor._numerics import jaxprs  # jax.extend is slow to import.
+
+    names = {each.primitive.name for each in jaxprs.all_equations(jaxpr)}
+    if not names.isdisjoint(jaxprs.CUSTOM_DERIVATIVES) and not _is_under_jit():
+        types = [each.aval for each in jaxpr.invars]
+        run = functools.partial(jax.core.eval_jaxpr, jaxpr, [])
+        # A function that has no gradient is still fit for a call that takes none.
+        with contextlib.suppress(Exception):
+            gradient = jaxprs.trace_vjp(run, types, list(map(jaxprs.has_gradient, types)))
+            if not gradient.consts:
+                programs = jaxpr, gradient.jaxpr
+                return tuple(jaxprs.fingerprint(each, ignore_rules=True) for each in programs)
+    return jaxprs.fingerprint(jaxpr)
+
+
+def _is_under_jit() -> bool:
+    return isinstance(jax.lax.iota("int32", 0), jax.core.Tracer)

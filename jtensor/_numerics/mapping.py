@@ -1,8 +1,7 @@
 """Leading axes in a kernel with loops: under ``vmap``, on a mesh and inside ``shard_map``."""
 
-import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import jax
@@ -47,13 +46,33 @@ def most_steps(steps: jax.Array) -> jax.Array:
 most_steps.def_vmap(lambda _size, _mapped, steps: (most_steps(steps), False))
 
 
+def shared_mesh(*arrays: Any) -> tuple[Any, dict[Any, int]]:
+    """The mesh that these arrays may be spread over, and the sizes of its non-manual axes."""
+    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(a).sharding.mesh for a in arrays)]
+    mesh = next((each for each in meshes if not each.empty), meshes[0])
+    return mesh, {name: size for name, size in mesh.shape.items() if name not in mesh.manual_axes}
+
+
 def devices_sharing(*arrays: jax.Array) -> int:
     """Over how many devices the compiler may spread these arrays; 1 inside ``shard_map``."""
-    meshes = [jax.sharding.get_abstract_mesh(), *(jax.typeof(a).sharding.mesh for a in arrays)]
-    return max(
-        math.prod(size for name, size in mesh.shape.items() if name not in mesh.manual_axes)
-        for mesh in meshes
-    )
+    return math.prod(shared_mesh(*arrays)[1].values())
+
+
+def varying_axes(tree: Any) -> frozenset[Any]:
+    """The axes of ``shard_map`` along which any of these arrays differs between devices."""
+    types = map(jax.typeof, jax.tree.leaves(tree))
+    return frozenset().union(*(each.manual_axis_type.varying for each in types))
+
+
+def varying_over(tree: Tree, axes: Iterable[Any]) -> Tree:
+    """Inside ``shard_map``, let arrays differ between the devices along ``axes``."""
+    wanted = frozenset(axes)
+
+    def vary(array: jax.Array) -> jax.Array:
+        missing = tuple(sorted(wanted - varying_axes(array), key=str))
+        return lax.pcast(array, missing, to="varying") if missing else array
+
+    return jax.tree.map(vary, tree) if wanted else tree
 
 
 def varying_like(tree: Tree, *others: Any) -> Tree:
@@ -61,14 +80,4 @@ def varying_like(tree: Tree, *others: Any) -> Tree:
 
     A loop's state and a hand-written gradient must keep their type, of which this is a part.
     """
-
-    def varying(array: jax.Array) -> frozenset[Any]:
-        return jax.typeof(array).manual_axis_type.varying
-
-    axes = functools.reduce(frozenset.union, map(varying, jax.tree.leaves(others)))
-
-    def vary(array: jax.Array) -> jax.Array:
-        missing = tuple(sorted(axes - varying(array), key=str))
-        return lax.pcast(array, missing, to="varying") if missing else array
-
-    return jax.tree.map(vary, tree)
+    return varying_over(tree, varying_axes(others))

@@ -62,14 +62,15 @@ def categorical(
     temperature: Operand = 1.0,
     top_k: IntLike | None = None,
     top_p: Operand | None = None,
+    min_p: Operand | None = None,
 ) -> jax.Array:
     r"""Draw one class for each row of the last axis.
 
     .. math:: P(y = c) \propto [c \text{ is kept}] \exp(\mathit{logits}_c / \mathit{temperature})
 
-    The temperature applies first, then ``top_k``, then ``top_p`` to what is left. Among equally
-    likely classes, the lower ones are kept. A class at ``-inf`` is never drawn, and those at
-    ``inf`` share all the probability.
+    The temperature applies first, then ``top_k``, ``top_p`` and ``min_p``, each to what is left.
+    Among equally likely classes, the lower ones are kept. A class at ``-inf`` is never drawn, and
+    those at ``inf`` share all the probability.
 
     Args:
         key: A JAX random key.
@@ -79,6 +80,8 @@ def categorical(
         top_k: Keep at most this many of the likeliest classes. It must be known before tracing.
         top_p: Keep the fewest likeliest classes whose probabilities add up to this, which is above
             0 and at most 1. Like the temperature, it may be traced and may differ between rows.
+        min_p: Drop the classes whose probability is below this share of the likeliest's. It is from
+            0 to 1, and may be traced and may differ between rows too.
 
     Returns:
         Default integers of shape ``[...]``.
@@ -97,14 +100,17 @@ def categorical(
         raise error(ValueError, f"logits must have an axis of classes, got shape {logits.shape}")
     k = None if top_k is None else as_size(top_k, "top_k", 1)
     scale, verdicts = _option(
-        temperature, "temperature", logits, _is_finite_size, "finite and 0 or more"
+        temperature, "temperature", logits, is_nonnegative, "finite and 0 or more"
     )
-    mass = None
+    mass = floor = None
     if top_p is not None:
-        mass, more = _option(top_p, "top_p", logits, _is_share, "above 0 and at most 1")
+        mass, more = _option(top_p, "top_p", logits, _is_positive_share, "above 0 and at most 1")
         verdicts += more
-    classes, largest = _categorical(logits, as_key(key), scale, mass, k)
-    return poisoned(classes, *verdicts, require(_is_possible, [largest], ValueError, _NO_CLASS))
+    if min_p is not None:
+        floor, more = _option(min_p, "min_p", logits, is_share, "from 0 to 1")
+        verdicts += more
+    classes, largest = _categorical(logits, as_key(key), scale, mass, floor, k)
+    return poisoned(classes, *verdicts, require(_has_a_class, [largest], ValueError, _NO_CLASS))
 
 
 def one_hot(
@@ -153,15 +159,19 @@ def _option(
     ]
 
 
-def _is_finite_size(values: Data) -> Data:
+def is_nonnegative(values: Data) -> Data:
     return (values >= 0) & (values < np.inf)
 
 
-def _is_share(values: Data) -> Data:
+def is_share(values: Data) -> Data:
+    return (values >= 0) & (values <= 1)
+
+
+def _is_positive_share(values: Data) -> Data:
     return (values > 0) & (values <= 1)
 
 
-def _is_possible(largest: Data) -> Data:
+def _has_a_class(largest: Data) -> Data:
     return largest > -np.inf
 
 
@@ -171,10 +181,11 @@ def _categorical(
     key: jax.Array,
     temperature: jax.Array,
     top_p: jax.Array | None,
+    min_p: jax.Array | None,
     k: Size | None,
 ) -> tuple[jax.Array, jax.Array]:
     """The classes, and each row's largest logit."""
-    logits, temperature, top_p = lax.stop_gradient((logits, temperature, top_p))
+    logits, temperature, top_p, min_p = lax.stop_gradient((logits, temperature, top_p, min_p))
     size, axis = logits.shape[-1], logits.ndim - 1
     limited = k is not None and (is_symbolic(size) or k < size)
     kept = top_positions(logits, jax.core.min_dim(k, size) if limited else 1)
@@ -185,6 +196,11 @@ def _categorical(
     below = masked(logits - largest, logits != largest)  # Also where both are inf.
     scaled = masked(below / masked(temperature, ~is_greedy, 1), below > -np.inf, -np.inf)
     scores = scaled + _gumbel(key, scaled)
+    if min_p is not None:  # Only the draw leaves these out: top_p still counts their mass.
+        least = jnp.log(jnp.broadcast_to(min_p, logits.shape[:-1]))[..., None]
+        # A class at exactly that share stays, however it was rounded.
+        slack = 8 * float(jnp.finfo(least.dtype).eps) * (1 - least)
+        scores = masked(scores, scaled >= least - slack, -np.inf)
     drawn = top_positions(scores, 1)
     if top_p is not None:
         top_p = jnp.broadcast_to(top_p, logits.shape[:-1])[..., None]
@@ -217,16 +233,16 @@ def _within_nucleus(
         own = read_along(logits, drawn, axis)
         return (logits > own) | ((logits == own) & (steps < drawn))
 
-    def judged(drawn: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def with_verdict(drawn: jax.Array) -> tuple[jax.Array, jax.Array]:
         mass = masked(weights, ahead_of(drawn)).sum(-1, keepdims=True)
         return drawn, (mass >= enough) & (mass > 0) & (top_p < 1)
 
-    def look_again(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+    def redraw(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         drawn, is_outside = state
         better = top_positions(masked(scores, ahead_of(drawn), -np.inf), 1)
-        return judged(jnp.where(is_outside, better, drawn))
+        return with_verdict(jnp.where(is_outside, better, drawn))
 
-    return lax.while_loop(lambda state: state[1].any(), look_again, judged(drawn))[0]
+    return lax.while_loop(lambda state: state[1].any(), redraw, with_verdict(drawn))[0]
 
 
 @kernel("classes", "dtype", "mode", layout="... -> ... classes")

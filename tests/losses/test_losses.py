@@ -76,6 +76,70 @@ def test_values_and_gradients_match_pytorch(loss, reduction, torch):
 
 
 @each_loss
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_all_terms_and_their_own_gradients_match_pytorch(loss, reduction, torch):
+    class_weights = np.linspace(-0.5, 2, CLASSES, dtype="float32")
+    terms = [class_weights, *np.float32([3, 0.05])]
+
+    @jax.jit
+    def ours(head, terms):
+        options = dict(zip(["class_weights", "soft_cap", "z_loss"], terms, strict=True))
+        return loss(head, LABELS, label_smoothing=0.2, reduction=reduction, **options)
+
+    tensors = [torch.tensor(x).double().requires_grad_() for x in (*HEAD, *terms)]
+    hidden, weight, bias, weights, cap, z_loss = tensors
+    logits, labels = cap * ((hidden @ weight.T + bias) / cap).tanh(), torch.tensor(LABELS).long()
+    each = torch.nn.functional.cross_entropy(
+        logits.transpose(1, 2), labels, weights.detach(), reduction="none", label_smoothing=0.2
+    )
+    # PyTorch has no gradient for its weights, so write the same loss out.
+    target = 0.8 * torch.nn.functional.one_hot(labels.clamp(0), CLASSES).double() + 0.2 / CLASSES
+    written = -(weights * target * logits.log_softmax(-1)).sum(-1) * (labels >= 0)
+    torch.testing.assert_close(written, each)
+    wanted = written + z_loss * logits.logsumexp(-1) ** 2 * (labels >= 0)
+    if reduction == "mean":
+        wanted = wanted.sum() / weights[labels[labels >= 0]].sum()
+    gradients = torch.autograd.grad(wanted.sum(), tensors)
+    found, pull_back = jax.vjp(ours, HEAD, terms)
+    assert_all_close(
+        (found, pull_back(jnp.ones_like(found))),
+        [each.detach().numpy() for each in (wanted, *gradients)],
+        1e-4,
+    )
+
+
+@each_loss
+def test_a_total_weight_of_zero_gives_zeros(loss):
+    weights = np.float32([1, -1] + [5] * (CLASSES - 2))
+    head = HEAD[0][0, :2], *HEAD[1:]
+    found = jax.jit(jax.value_and_grad(loss))(head, np.int32([0, 1]), class_weights=weights)
+    assert not any(np.asarray(each).any() for each in jax.tree.leaves(found))
+
+
+@pytest.mark.parametrize("loss", ["logits", "linear"])
+def test_a_tiny_loss_and_its_gradient_are_kept(loss):
+    def of(logits):
+        if loss == "logits":
+            return jt.cross_entropy(logits, [0])
+        return jt.linear_cross_entropy(logits, np.eye(3, dtype="float32"), [0])
+
+    value, gradient = jax.jit(jax.value_and_grad(of))(np.float32([[0, -18, -18]]))
+    np.testing.assert_allclose([value, *gradient[0]], np.exp(-18) * np.array([2, -2, 1, 1]), 1e-5)
+
+
+def test_a_default_precision_inside_the_loss_holds_backward():
+    def loss(head):
+        with jax.default_matmul_precision("highest"):
+            return linear(head, LABELS, reduction="none").sum()
+
+    head = [x.astype(jnp.bfloat16) for x in HEAD]
+    text = jax.jit(jax.grad(loss)).trace(head).lower(lowering_platforms=("tpu",)).as_text()
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert len(products) >= 3
+    assert all("[HIGHEST, HIGHEST]" in line for line in products)
+
+
+@each_loss
 def test_the_smoothing_has_a_gradient(loss):
     def slope(function):
         return jax.grad(lambda s: function(HEAD, LABELS, label_smoothing=s))(np.float32(0))
@@ -84,11 +148,14 @@ def test_the_smoothing_has_a_gradient(loss):
 
 
 @pytest.mark.parametrize("junk", [np.nan, np.inf, -np.inf])
-@pytest.mark.parametrize("loss", ["logits", "linear"])
+@pytest.mark.parametrize("loss", ["logits", "with terms", "linear"])
 def test_uncounted_positions_reach_nothing(loss, junk):
     def run(x):
         if loss == "logits":
             return jax.value_and_grad(jt.cross_entropy)(x, LABELS % 6, where=LABELS >= 0)
+        if loss == "with terms":
+            terms = {"soft_cap": 2, "z_loss": 0.1, "class_weights": WEIGHTS[0, :6]}
+            return jax.value_and_grad(jt.cross_entropy)(x, LABELS % 6, where=LABELS >= 0, **terms)
         return jax.value_and_grad(jt.linear_cross_entropy, (0, 1))(x, HEAD[1], LABELS)
 
     dirty = run(np.where(LABELS[..., None] >= 0, HEAD[0], np.float32(junk)))
@@ -274,6 +341,9 @@ def test_ignore_index_is_compared_exactly():
         ({"labels": [0.0, 1.0]}, "labels must be integers"),
         ({"where": np.ones((3, 2), bool)}, "where must broadcast"),
         ({"label_smoothing": 1.5}, "label_smoothing must be from 0 to 1, got 1.5"),
+        ({"soft_cap": 0}, "soft_cap must be finite and above 0, got 0"),
+        ({"z_loss": -1}, "z_loss must be finite and 0 or more, got -1"),
+        ({"class_weights": [1, 2]}, "class_weights must .* the classes 5 of weight"),
         ({"reduction": "avg"}, "reduction must be one of"),
     ],
 )

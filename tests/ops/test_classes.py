@@ -49,6 +49,12 @@ def test_the_distribution(logits, temperature, top_k, top_p):
         (np.log([0.2, 0.5, 0.3]), {"top_p": 0.8}, [1, 2]),
         (np.log([0.2, 0.5, 0.3]), {"top_p": 0.801}, [0, 1, 2]),
         (np.log([0.2, 0.5, 0.3]), {"top_p": 0.6, "top_k": 2}, [1]),
+        (np.log([0.2, 0.5, 0.3]), {"min_p": 0.6}, [1, 2]),
+        (np.log([0.2, 0.5, 0.3]), {"min_p": 0.601}, [1]),
+        (np.log([0.2, 0.5, 0.3]), {"min_p": 0.6, "temperature": 2}, [0, 1, 2]),
+        (np.log([0.2, 0.5, 0.3]), {"min_p": 0.5, "top_p": 0.6}, [1, 2]),
+        ([2, -inf, 2], {"min_p": 1}, [0, 2]),
+        ([2, -inf, 0], {"min_p": 0}, [0, 2]),
         ([0, 0, 0], {"top_p": 2 / 3}, [0, 1]),
         ([0, 0, 0], {"top_k": 99}, [0, 1, 2]),
         ([1, 2, 2], {"temperature": 0}, [1]),
@@ -71,7 +77,11 @@ def test_the_nucleus_of_a_large_vocabulary():
 
 def test_options_may_differ_between_rows():
     halves = np.arange(DRAWS) % 2
-    for options in ({"temperature": halves}, {"top_p": 0.01 + 0.99 * halves}):
+    for options in (
+        {"temperature": halves},
+        {"top_p": 0.01 + 0.99 * halves},
+        {"min_p": 1 - halves},
+    ):
         drawn = jt.categorical(jax.random.key(0), np.tile([0, 0.1], (DRAWS, 1)), **options)
         assert (set(drawn[::2].tolist()), set(drawn[1::2].tolist())) == ({1}, {0, 1})
 
@@ -103,7 +113,14 @@ def test_a_row_with_no_answer_is_a_bad_value(row, options):
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("temperature", -1), ("temperature", nan), ("temperature", inf), ("top_p", 0), ("top_p", 2)],
+    [
+        ("temperature", -1),
+        ("temperature", nan),
+        ("temperature", inf),
+        ("top_p", 0),
+        ("top_p", 2),
+        ("min_p", 2),
+    ],
 )
 def test_an_option_out_of_range_is_a_bad_value(name, value):
     def draw(option):

@@ -1,0 +1,172 @@
+"""How the loop over chunks behaves under ``grad`` and ``vmap``.
+
+The gradients of a summed scalar are known but for one factor, so the forward pass forms them too.
+A linear layer then takes three products, where running the function again would take four.
+
+Under ``vmap``, a ``custom_vjp`` would form a shared weight's gradient for each example, and JAX
+cannot transpose a ``custom_vmap``. So this is a primitive, whose examples become more positions.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
+
+from jtensor._losses.chunks import Operands, Plan
+from jtensor._losses.loop_primitive import call_primitive, evaluate_jaxpr, jvp_of, run_loop
+from jtensor._numerics.elementwise import masked
+from jtensor._numerics.jaxprs import has_gradient
+from jtensor._numerics.mapping import varying_like
+
+
+def map_chunks(plan: Plan, operands: Operands, where: jax.Array, factor: jax.Array) -> list[Any]:
+    """Each result at every position, or its sum in float32 or wider.
+
+    ``factor`` is what the caller will multiply the sums by, as in a mean. It changes no result.
+    Under ``vmap`` it lets the forward pass weigh the examples as the backward pass is likely to.
+    """
+    arguments = varying_like((operands, where, lax.stop_gradient(factor)), where)
+    leaves, tree = jax.tree.flatten(arguments)
+    jaxpr = jax.make_jaxpr(lambda *leaves: _results(plan, *tree.unflatten(leaves)))(*leaves)
+    return _map.bind(*leaves, jaxpr=jaxpr, plan=plan, tree=tree)
+
+
+def _results(plan: Plan, operands: Operands, where: jax.Array, _factor: jax.Array) -> list[Any]:
+    nothing = (False,) * len(jax.tree.leaves(operands))
+    return run_loop(plan, nothing, operands, where, [None] * len(plan.summed)).results
+
+
+def _along_leading(values: jax.Array, like: jax.Array) -> jax.Array:
+    return lax.broadcast_in_dim(values, like.shape, range(values.ndim))
+
+
+def _largest(arrays: Any) -> jax.Array:
+    """The largest finite magnitude, or 1 if that is 0."""
+    sizes = [masked(abs(x), jnp.isfinite(x)).max(initial=0) for x in jax.tree.leaves(arrays)]
+    largest = functools.reduce(jnp.maximum, [x.astype("float32") for x in sizes])
+    return masked(largest, (largest > 0) & jnp.isfinite(largest), 1)
+
+
+@jax.custom_jvp
+def _first_order(cotangent: jax.Array) -> jax.Array:
+    """A shortcut that holds for one value of the cotangent does not hold for its derivative."""
+    return cotangent
+
+
+@_first_order.defjvp
+def _refuse_second_order(*_: Any) -> Any:
+    raise TypeError("map_tokens: only first-order reverse mode is supported; use jax.vmap")
+
+
+def _shared_count(operands: Operands) -> int:
+    return len(jax.tree.leaves(operands.function))
+
+
+def _assumed_cotangent(
+    plan: Plan, wanted: tuple[bool, ...], operands: Operands, where: jax.Array, factor: jax.Array
+) -> jax.Array | None:
+    """The objective's cotangent up to a factor, if the forward pass can form the gradients."""
+    if not plan.rescalable or plan.objective is None:
+        return None
+    summed = plan.summed[plan.objective]
+    if not any(wanted[: _shared_count(operands)]):  # Each position can be scaled by itself.
+        return jnp.ones_like(factor, shape=factor.shape if summed else where.shape)
+    if not summed:
+        return None
+    return factor / _largest(factor).astype(factor.dtype) if factor.ndim else jnp.ones_like(factor)
+
+
+def _forward(plan: Plan, *marked: Any) -> tuple[list[Any], Any]:
+    operands, where, factor = custom_vjp_primal_tree_values(marked)
+    flags = jax.tree.leaves(marked[0], lambda each: hasattr(each, "perturbed"))
+    wanted = tuple(
+        each.perturbed and has_gradient(each.value) and leaf not in plan.read_only
+        for leaf, each in enumerate(flags)
+    )
+    assumed = _assumed_cotangent(plan, wanted, operands, where, factor)
+    # As a pytree, so that it stays static among the residuals.
+    structure = [() if each else None for each in wanted]
+    if assumed is None:
+        return _results(plan, operands, where, factor), (operands, where, structure, None, None)
+    cotangents = [assumed if i == plan.objective else None for i in range(len(plan.summed))]
+    results, gradients = run_loop(plan, wanted, operands, where, cotangents)
+    return results, (operands, where, structure, assumed, gradients)
+
+
+def _backward(plan: Plan, residuals: Any, cotangents: list[Any]) -> tuple[Operands, None, None]:
+    operands, where, structure, assumed, formed = residuals
+    wanted, shared = tuple(each is not None for each in structure), _shared_count(operands)
+    given = [None if isinstance(c, SymbolicZero) or not has_gradient(c) else c for c in cotangents]
+
+    def recomputed() -> list[Any]:
+        if not plan.rescalable:
+            return run_loop(plan, wanted, operands, where, given).gradients
+        # Cotangents of at most 1, and mostly near it, do not underflow in half precision.
+        scale = _largest(
+            [
+                c if c is None or summed else masked(c, _along_leading(where, c))
+                for c, summed in zip(given, plan.summed, strict=True)
+            ]
+        )
+        scaled = jax.tree.map(lambda c: c / scale.astype(c.dtype), given)
+        gradients = run_loop(plan, wanted, operands, where, scaled).gradients
+        return jax.tree.map(lambda each: each * scale.astype(each.dtype), gradients)
+
+    def rescaled(scale: jax.Array) -> list[Any]:
+        def times_scale(leaf: int, gradient: jax.Array) -> jax.Array:
+            counted = where.any() if leaf < shared else where
+            factors = masked(_along_leading(scale, counted), counted).astype(gradient.dtype)
+            return gradient * _along_leading(factors, gradient)
+
+        return [None if each is None else times_scale(i, each) for i, each in enumerate(formed)]
+
+    used = [i for i, each in enumerate(given) if each is not None]
+    if not used:
+        gradients = [None] * len(wanted)
+    elif assumed is None or used != [plan.objective]:
+        gradients = recomputed()  # XLA then removes what the forward pass formed.
+    elif assumed.ndim == 0 or not any(wanted[:shared]):
+        gradients = rescaled(given[used[0]])
+    else:
+        actual = _first_order(given[used[0]])
+        expected = assumed.astype(actual.dtype)
+        is_largest = abs(expected) == abs(expected).max(initial=0)
+        scale = masked(actual / masked(expected, expected != 0, 1), is_largest, -jnp.inf).max(
+            initial=-jnp.inf
+        )
+        rounding = 4 * float(jnp.finfo(assumed.dtype).eps) * abs(actual)
+        as_assumed = (abs(actual - scale * expected) <= rounding).all()
+        gradients = lax.cond(as_assumed, lambda: rescaled(scale), recomputed)
+    leaves, tree = jax.tree.flatten(operands)
+    pairs = zip(gradients, leaves, strict=True)
+    return tree.unflatten([None if g is None else g.astype(x.dtype) for g, x in pairs]), None, None
+
+
+_differentiable = jax.custom_vjp(_results, nondiff_argnums=(0,))
+_differentiable.defvjp(_forward, _backward, symbolic_zeros=True)
+
+
+def _jvp(primals: Any, tangents: Any, *, plan: Plan, tree: Any, **_: Any) -> tuple[Any, Any]:
+    def function(*leaves: Any) -> list[Any]:
+        return _differentiable(plan, *tree.unflatten(leaves))
+
+    return jvp_of(function, primals, tangents)
+
+
+def _batch(leaves: Any, axes: Any, *, plan: Plan, tree: Any, **_: Any) -> list[Any]:
+    operands, _, _ = tree.unflatten(leaves)
+    shared = _shared_count(operands)
+    if any(axis is not None for axis in axes[:shared]):
+        each = jax.vmap(lambda *leaves: _differentiable(plan, *tree.unflatten(leaves)), tuple(axes))
+        results = each(*leaves)
+    else:
+        in_front = jax.vmap(lambda *arrays: arrays, tuple(axes[shared:]))(*leaves[shared:])
+        wider = plan._replace(example_axes=plan.example_axes + 1)
+        results = map_chunks(wider, *tree.unflatten([*leaves[:shared], *in_front]))
+    return results
+
+
+_map = call_primitive(evaluate_jaxpr, _jvp, _batch)

@@ -1,0 +1,259 @@
+"""Comparing traced programs, and running one with other shardings than it was traced for."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
+from jax.extend import core, source_info_util
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jtensor._arguments.errors import error
+from jtensor._numerics.mapping import varying_over
+
+Values = Sequence[Any]
+Axes = frozenset[Any]
+CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
+
+
+def all_equations(jaxpr: Any) -> Iterator[core.JaxprEqn]:
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from all_equations(inner)
+
+
+def has_gradient(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jnp.inexact)
+
+
+def fingerprint(jaxpr: Any, ignore_rules: bool = False) -> Hashable:
+    """Equal only for programs that compute the same. Derivative rules compare by identity."""
+    numbers: dict[Any, int] = {}
+
+    def of_atom(atom: Any) -> Hashable:
+        if isinstance(atom, core.Literal):
+            return atom.aval, np.asarray(atom.val).tobytes()
+        return atom.aval, numbers.setdefault(atom, len(numbers))
+
+    def of_parameter(value: Any) -> Hashable:
+        if _is_jaxpr(value) and not getattr(value, "consts", ()):
+            return fingerprint(getattr(value, "jaxpr", value), ignore_rules)
+        return tuple(map(of_parameter, value)) if type(value) in (tuple, list) else value
+
+    def of_equation(equation: core.JaxprEqn) -> Hashable:
+        params = equation.params
+        if ignore_rules and equation.primitive.name in CUSTOM_DERIVATIVES:
+            params = {"call_jaxpr": params["call_jaxpr"]}
+        return (
+            equation.primitive,
+            tuple((name, of_parameter(value)) for name, value in params.items()),
+            tuple(map(of_atom, [*equation.invars, *equation.outvars])),
+        )
+
+    inputs = tuple(map(of_atom, [*jaxpr.constvars, *jaxpr.invars]))
+    return inputs, tuple(map(of_equation, jaxpr.eqns)), tuple(map(of_atom, jaxpr.outvars))
+
+
+def trace_vjp(function: Callable[..., Values], inputs: Values, wanted: Sequence[bool]) -> Any:
+    """A program from the inputs and the float results' cotangents to the wanted gradients."""
+
+    def floats(*arguments: Any) -> Values:
+        return [each for each in function(*arguments) if has_gradient(each)]
+
+    def gradients(arguments: Values, cotangents: Values) -> Values:
+        partial, chosen = only_of(floats, arguments, wanted)
+        return jax.vjp(partial, *chosen)[1](cotangents)
+
+    return jax.make_jaxpr(gradients)(inputs, jax.make_jaxpr(floats)(*inputs).out_avals)
+
+
+def only_of(
+    function: Callable[..., Any], arguments: Values, wanted: Sequence[bool]
+) -> tuple[Callable[..., Any], Values]:
+    """``function`` with all but the wanted arguments fixed, and those arguments."""
+
+    def partial(*chosen: Any) -> Any:
+        pairs = zip(scattered(chosen, wanted), arguments, strict=True)
+        return function(*(fixed if given is None else given for given, fixed in pairs))
+
+    return partial, [each for each, is_wanted in zip(arguments, wanted, strict=True) if is_wanted]
+
+
+def scattered(values: Values, places: Sequence[bool]) -> list[Any]:
+    """The values in the places that hold True, and None in the others."""
+    remaining = iter(values)
+    return [next(remaining) if is_taken else None for is_taken in places]
+
+
+def run_retyped(program: Any, varying: Axes, *arguments: Any) -> list[Any]:
+    """Run a program on the present mesh, without the shardings that it was traced with.
+
+    Every value varies over the ``shard_map`` axes ``varying``. So the program's own casts do
+    nothing, and their transposes, which are all-reduces, do not arise.
+    """
+    jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+    mesh = jax.sharding.get_abstract_mesh()
+
+    def read(atoms: Values) -> list[Any]:
+        found = [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
+        return varying_over(found, varying)
+
+    for equation in jaxpr.eqns:
+        source, operands = equation.source_info, read(equation.invars)
+        names = source_info_util.current_name_stack() + source.name_stack
+        with (
+            source_info_util.user_context(source.traceback, name_stack=names),
+            equation.ctx.manager,
+            jax.sharding.use_abstract_mesh(mesh),
+        ):
+            results = _RULES.get(equation.primitive.name, _rebind)(equation, varying, operands)
+        values.update(zip(equation.outvars, results, strict=True))
+    return read(jaxpr.outvars)
+
+
+def unsharded_type(aval: Any, shape: Values, mesh: Any, varying: Axes = frozenset()) -> Any:
+    manual = aval.manual_axis_type
+    return jax.ShapeDtypeStruct(
+        shape,
+        aval.dtype,
+        weak_type=aval.weak_type,
+        sharding=None if mesh.empty else NamedSharding(mesh, PartitionSpec()),
+        manual_axis_type=manual.update(varying=manual.varying | varying),
+    )
+
+
+def _is_jaxpr(value: Any) -> bool:
+    return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
+
+
+def _bind(equation: core.JaxprEqn, operands: Values, params: dict[str, Any]) -> Values:
+    primitive = equation.primitive
+    results = primitive.bind(*operands, **primitive.get_bind_params(params))
+    return results if primitive.multiple_results else [results]
+
+
+def _rebind(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
+    mesh = jax.sharding.get_abstract_mesh()
+
+    def retyped(value: Any) -> Any:
+        if isinstance(value, tuple) and any(map(_is_jaxpr, value)):
+            return getattr(value, "_make", tuple)(map(retyped, value))
+        if not _is_jaxpr(value):
+            return None if isinstance(value, NamedSharding) else value
+        avals = [each.aval for each in getattr(value, "jaxpr", value).invars]
+        types = [unsharded_type(each, each.shape, mesh, varying) for each in avals]
+        traced = jax.make_jaxpr(lambda *arguments: run_retyped(value, varying, *arguments))(*types)
+        return traced if isinstance(value, core.ClosedJaxpr) else traced.jaxpr
+
+    return _bind(equation, operands, {name: retyped(v) for name, v in equation.params.items()})
+
+
+def _jit(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
+    def call(*arguments: Any) -> Values:
+        return run_retyped(equation.params["jaxpr"], varying, *arguments)
+
+    call.__name__ = equation.params["name"]
+    return jax.jit(call)(*operands)
+
+
+def is_matrix_times_vector(equation: core.JaxprEqn) -> bool:
+    if equation.primitive is not lax.dot_general_p:
+        return False
+    (_, contracting), (_, batch) = equation.params["dimension_numbers"]
+    left, right = (atom.aval.shape for atom in equation.invars)
+    free = [size for axis, size in enumerate(right) if axis not in (*contracting, *batch)]
+    is_plain = isinstance(equation.params["precision"], tuple | None)
+    return is_plain and len(left) > len(contracting) + len(batch) and math.prod(free) == 1
+
+
+def _dot_general(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
+    """Put a vector on the left. Then ``vmap`` puts its axis first, which saves transposes."""
+    if not is_matrix_times_vector(equation):
+        return _rebind(equation, varying, operands)
+    params = equation.params
+    swapped = params | {
+        "dimension_numbers": tuple(pair[::-1] for pair in params["dimension_numbers"]),
+        "precision": params["precision"] and params["precision"][::-1],
+        "out_sharding": None,
+    }
+    (product,) = _bind(equation, operands[::-1], swapped)
+    return [product.reshape(equation.outvars[0].aval.shape)]
+
+
+def _over_other_axes(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
+    axes = tuple(axis for axis in equation.params["axes"] if axis not in varying)
+    return _bind(equation, operands, equation.params | {"axes": axes}) if axes else operands
+
+
+def _as_traced(equation: core.JaxprEqn) -> tuple[Callable[..., Values], Values]:
+    """An equation as a function, and the types that it takes."""
+    types = [atom.aval for atom in equation.invars]
+    return lambda *operands: _bind(equation, operands, equation.params), types
+
+
+def _custom_jvp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
+    original, types = _as_traced(equation)
+    function = jax.custom_jvp(lambda *a: run_retyped(equation.params["call_jaxpr"], varying, *a))
+
+    def rule(primals: Values, tangents: Values) -> tuple[Values, Values]:
+        wanted = [not isinstance(each, SymbolicZero) for each in tangents]
+
+        def jvp(primals: Values, tangents: Values) -> Any:
+            partial, chosen = only_of(original, primals, wanted)
+            return jax.jvp(partial, chosen, tangents)
+
+        with equation.ctx.manager:
+            program = jax.make_jaxpr(jvp)(types, only_of(original, types, wanted)[1])
+        results = run_retyped(program, varying, *primals, *only_of(original, tangents, wanted)[1])
+        return results[: len(equation.outvars)], results[len(equation.outvars) :]
+
+    function.defjvp(rule, symbolic_zeros=True)
+    return function(*operands)
+
+
+def _custom_vjp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
+    original, types = _as_traced(equation)
+    function = jax.custom_vjp(lambda *a: run_retyped(equation.params["call_jaxpr"], varying, *a))
+
+    def forward(*marked: Any) -> tuple[Values, Any]:
+        primals = custom_vjp_primal_tree_values(marked)
+        return function(*primals), (primals, [() if each.perturbed else None for each in marked])
+
+    def backward(residuals: Any, cotangents: Values) -> tuple[Any, ...]:
+        primals, wanted = residuals[0], [each is not None for each in residuals[1]]
+        with equation.ctx.manager:
+            program = trace_vjp(original, types, wanted)
+        given = [
+            jnp.zeros(each.shape, each.dtype) if isinstance(each, SymbolicZero) else each
+            for each, result in zip(cotangents, equation.outvars, strict=True)
+            if has_gradient(result.aval)
+        ]
+        return tuple(scattered(run_retyped(program, varying, *primals, *given), wanted))
+
+    function.defvjp(forward, backward, symbolic_zeros=True)
+    return function(*operands)
+
+
+def _shard_map(*_: Any) -> Values:
+    raise error(
+        TypeError,
+        "the function must not use shard_map, since it already runs on each device's share; "
+        "move the whole call inside your shard_map",
+    )
+
+
+_RULES: dict[str, Callable[[core.JaxprEqn, Axes, Values], Values]] = {
+    **dict.fromkeys(["reshard", "sharding_constraint"], lambda _equation, _varying, values: values),
+    **dict.fromkeys(["pvary", "psum_invariant"], _over_other_axes),
+    "jit": _jit,
+    "dot_general": _dot_general,
+    "custom_jvp_call": _custom_jvp,
+    "custom_vjp_call": _custom_vjp,
+    "shard_map": _shard_map,
+}
