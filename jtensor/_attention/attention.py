@@ -223,7 +223,7 @@ def _attention(
         query,
         key,
         value,
-        visibility if key_segments is None else visibility.narrowed_to_ids(),
+        visibility,
         for_rows(scale),
         for_rows(options.soft_cap),
         for_rows(sinks, heads),
@@ -237,6 +237,8 @@ def _attention(
     if any(each.dtype != dtype for each in (query, key, value)):
         multiply = multiply.widened()
     backend = _backend(implementation, problem, multiply)
+    if key_segments is not None and backend is not DENSE:
+        problem = problem._replace(visibility=visibility.narrowed_to_ids())
     output, logsumexp = backend.attend(varying_like(problem, problem), multiply)
     if rate is not None:
         output = convert(output, wide) * (1 / (1 - rate))

@@ -48,8 +48,8 @@ class Tile(NamedTuple):
         visible, mask = self.problem.visibility.pairs(self.key_start)[None], self.problem.mask
         return visible if mask is None else visible & self._values_of(mask)
 
-    def scores(self, products: jax.Array) -> jax.Array:
-        """From the products of queries and keys, with ``-inf`` for hidden pairs."""
+    def scores(self, products: jax.Array, nans: jax.Array | None = None) -> jax.Array:
+        """From the products of queries and keys, plus ``nans``; ``-inf`` for hidden pairs."""
         problem, visible = self.problem, self.visible()
         scores = products * problem.scale
         if problem.soft_cap is not None:
@@ -57,7 +57,7 @@ class Tile(NamedTuple):
         if problem.bias is not None:
             bias = convert(self._values_of(problem.bias), scores.dtype)
             scores, visible = scores + bias, visible & (bias != -jnp.inf)
-        return masked(scores, visible, -jnp.inf)
+        return masked(scores if nans is None else scores + nans, visible, -jnp.inf)
 
     def after_dropout(self, weights: jax.Array) -> jax.Array:
         dropout = self.problem.dropout
