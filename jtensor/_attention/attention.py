@@ -204,7 +204,7 @@ def _attention(
         message = f"key_segments must be given for {keys} keys and {length} queries, got None"
         raise error(ValueError, f"{message}; segments has the ids of the queries only")
     key_segments = segments if key_segments is None else key_segments
-    mask = _with_leading_axes(options.mask, "mask", (*rows, heads, length, keys))
+    mask = _with_leading_axes(lax.stop_gradient(options.mask), "mask", (*rows, heads, length, keys))
     bias = _with_leading_axes(options.bias, "bias", (*rows, heads, length, keys))
     if 0 in (*query.shape[:-1], keys):
         no_score = jnp.expand_dims(

@@ -30,14 +30,17 @@ def _attend_row(multiply: Multiplier, problem: Problem) -> tuple[jax.Array, jax.
     products = tile.by_pair(finite(problem.query, ids), finite(problem.key, key_ids))
     of_query, of_key, of_value = (nan_unless_finite(x).sum(-1).T for x in problem[:3])
     of_key = jnp.repeat(of_key + of_value, products.shape[0] // of_key.shape[0], 0)
-    scores = tile.scores(products, (of_query[..., None] + of_key[:, None]).astype(products.dtype))
+    scores, visible = tile.scores(products)
+    scores += masked(of_query[..., None] + of_key[:, None], visible).astype(scores.dtype)
     sinks = None if problem.sinks is None else problem.sinks[:, None, None]
-    weights, logsumexp = _softmax(scores, sinks)
+    weights, logsumexp = _softmax(scores, sinks, visible)
     output = swap_heads(tile.over_keys(tile.after_dropout(weights), finite(problem.value, key_ids)))
     return masked(output, (ids != 0)[:, None, None]), logsumexp[..., 0].T
 
 
-def _weights(scores: jax.Array, sinks: jax.Array | None) -> tuple[jax.Array, ...]:
+def _weights(
+    scores: jax.Array, sinks: jax.Array | None, visible: jax.Array
+) -> tuple[jax.Array, ...]:
     """The weights of the keys and of the sink, and the log-sum-exp."""
     sinks = jnp.full((1, 1, 1), -jnp.inf, scores.dtype) if sinks is None else sinks
     row_max = jnp.maximum(scores.max(-1, keepdims=True), sinks)
@@ -47,27 +50,32 @@ def _weights(scores: jax.Array, sinks: jax.Array | None) -> tuple[jax.Array, ...
     is_empty = row_sum == 0
     row_sum = masked(row_sum, ~is_empty, 1)
     # A hidden pair gets 0 even in a row of NaN, whose gradient would reach the key otherwise.
-    of_keys = masked(of_keys * (1 / row_sum), scores != -jnp.inf)
+    of_keys = masked(of_keys * (1 / row_sum), visible)
     logsumexp = masked(row_max + jnp.log(row_sum), ~is_empty, -jnp.inf)
     return of_keys, of_sink / row_sum, logsumexp
 
 
 @jax.custom_jvp
-def _softmax(scores: jax.Array, sinks: jax.Array | None) -> tuple[jax.Array, jax.Array]:
-    weights, _, logsumexp = _weights(scores, sinks)
+def _softmax(
+    scores: jax.Array, sinks: jax.Array | None, visible: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    weights, _, logsumexp = _weights(scores, sinks, visible)
     return weights, logsumexp
 
 
 @_softmax.defjvp
 def _softmax_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     """Needs only the weights, where JAX's own derivative would keep the exponentials too."""
-    (d_scores, d_sinks), (weights, of_sink, logsumexp) = tangents, _weights(*primals)
+    (d_scores, d_sinks, _), (weights, of_sink, logsumexp) = tangents, _weights(*primals)
     weights, of_sink = checkpoint_name(weights, RESIDUALS), checkpoint_name(of_sink, RESIDUALS)
     d_logsumexp = (weights * d_scores).sum(-1, keepdims=True)
     if d_sinks is not None:
         d_logsumexp += of_sink * d_sinks
     # In reverse mode the select stands between a product and a sum, which CPUs are slow to fuse.
-    return (weights, logsumexp), (weights * masked(d_scores - d_logsumexp, weights != 0), d_logsumexp)
+    return (weights, logsumexp), (
+        weights * masked(d_scores - d_logsumexp, weights != 0),
+        d_logsumexp,
+    )
 
 
 DENSE = Backend(_attend)

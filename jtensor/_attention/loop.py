@@ -1,6 +1,5 @@
 """The loop that visits the live tiles of a problem."""
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -15,14 +14,13 @@ from jtensor._attention.schedule import (
     Tiling,
     block_count,
     cpu_tilings,
-    in_blocks,
     parallel_tiling,
 )
+from jtensor._attention.sparsity import live_tiles
 from jtensor._attention.tile import Tile
 from jtensor._attention.visibility import POSITION
 from jtensor._attention.windows import Window
-from jtensor._numerics.closures import Closure
-from jtensor._numerics.mapping import devices_sharing, varying_like
+from jtensor._numerics.mapping import devices_sharing
 from jtensor._numerics.mixed_precision import Multiplier
 
 State = TypeVar("State")
@@ -44,8 +42,10 @@ class Loop:
         self.schedule = self.in_lanes(lambda each: Schedule.of_ranges(each, self.tiling))(
             self.problem.visibility
         )
-        if problem.mask is not None:
-            self.schedule = self.in_lanes(Schedule.restricted_to)(self.schedule, self._unmasked())
+        if self.problem.live_cells is not None:
+            live = live_tiles(self.problem.live_cells, tiling, length, keys)
+            live = lax.collapse(live, len(self.lanes), -1)
+            self.schedule = self.in_lanes(Schedule.restricted_to)(self.schedule, live)
 
     def split(self, array: jax.Array) -> jax.Array:
         """Give an array leading axes for the lanes, and after them for the rows of a lane."""
@@ -105,25 +105,6 @@ class Loop:
 
         first = jnp.zeros_like(steps)
         return lax.fori_loop(first, steps, take_step, (state, windows_at(first)))[0]
-
-    def _unmasked(self) -> jax.Array:
-        """For each lane, which tiles ``[blocks of queries, blocks of keys]`` the mask leaves."""
-        mask, tiling = self.problem.mask, self.tiling
-        shape = (*self.lanes, math.prod(self.rows_in_lane) * self.blocks[0], self.blocks[1])
-        if not isinstance(mask, Closure):
-            for axis, size in [(-2, tiling.queries), (-1, tiling.keys)]:
-                if mask.shape[axis] != 1:
-                    mask = in_blocks(mask, axis, size, False).any(axis)
-            return jnp.broadcast_to(mask.any(-3), (*self.problem.rows, *self.blocks)).reshape(shape)
-
-        def store(live: jax.Array, windows: Window, found: jax.Array) -> Any:
-            key_blocks = windows.own_keys // tiling.keys
-            return live.at[windows.block, key_blocks].set(found, mode="drop")
-
-        def compute(_live: jax.Array, _window: Window, tile: Tile) -> jax.Array:
-            return tile.visible().any()
-
-        return self.run(compute, store, varying_like(jnp.zeros(shape, bool), self.problem.row))
 
 
 def with_best_loop(run: Callable[[Loop], State], problem: Problem, multiply: Multiplier) -> State:

@@ -53,6 +53,8 @@ class Problem(NamedTuple):
     offset: jax.Array
     """``[...]``: the position of the first query."""
     hints: Hints
+    live_cells: jax.Array | None = None
+    """Where ``mask`` leaves anything, once the tiled back end has found out."""
 
     @property
     def rows(self) -> Shape:

@@ -7,7 +7,7 @@ In a product, a weight of 0 would not stop a NaN. So what is not finite enters p
 reaches the queries that see it through their scores instead.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,26 +38,20 @@ class Tile(NamedTuple):
     def _values_of(self, pairwise: Pairwise) -> jax.Array:
         if not isinstance(pairwise, Closure):
             return pairwise
-        row, heads = self.problem.row, lax.iota(POSITION, self.problem.query.shape[1])
-        by_key = jax.vmap(pairwise, (None, None, None, 0))
-        by_query = jax.vmap(by_key, (None, None, 0, None))
-        by_head = jax.vmap(by_query, (None, 0, None, None))
-        return by_head(row, varying_like(heads, row), *self.positions())
+        return values_at(pairwise, self.problem.row, self.problem.query.shape[1], *self.positions())
 
-    def visible(self) -> jax.Array:
-        visible, mask = self.problem.visibility.pairs(self.key_start)[None], self.problem.mask
-        return visible if mask is None else visible & self._values_of(mask)
-
-    def scores(self, products: jax.Array, nans: jax.Array | None = None) -> jax.Array:
-        """From the products of queries and keys, plus ``nans``; ``-inf`` for hidden pairs."""
-        problem, visible = self.problem, self.visible()
-        scores = products * problem.scale
+    def scores(self, products: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """From the products of queries and keys, the scores and which of them are visible."""
+        problem = self.problem
+        scores, visible = products * problem.scale, problem.visibility.pairs(self.key_start)[None]
         if problem.soft_cap is not None:
             scores = problem.soft_cap * jnp.tanh(scores * (1 / problem.soft_cap))
+        if problem.mask is not None:
+            visible &= self._values_of(problem.mask)
         if problem.bias is not None:
             bias = convert(self._values_of(problem.bias), scores.dtype)
             scores, visible = scores + bias, visible & (bias != -jnp.inf)
-        return masked(scores if nans is None else scores + nans, visible, -jnp.inf)
+        return masked(scores, visible, -jnp.inf), visible
 
     def after_dropout(self, weights: jax.Array) -> jax.Array:
         dropout = self.problem.dropout
@@ -81,6 +75,16 @@ class Tile(NamedTuple):
         """Heads that share their keys count as further queries of one head."""
         (heads, queries, last), key_heads = array.shape, self.problem.key.shape[1]
         return array.reshape(key_heads, heads // key_heads * queries, last)
+
+
+def values_at(
+    function: Closure, row: jax.Array, heads: int, i: jax.Array, j: jax.Array
+) -> jax.Array:
+    """A mask or bias function for all heads, queries ``i`` and keys ``j`` of one row."""
+    by_key = jax.vmap(function, (None, None, None, 0))
+    by_query = jax.vmap(by_key, (None, None, 0, None))
+    by_head = jax.vmap(by_query, (None, 0, None, None))
+    return by_head(row, *varying_like((lax.iota(POSITION, heads), i, j), row))
 
 
 def swap_heads(array: jax.Array) -> jax.Array:
@@ -123,7 +127,7 @@ def update_softmax(state: Softmax, tile: Tile) -> Softmax:
         from_value = from_value.sum(-1, keepdims=True)
     query = query + nan_unless_finite(query)
     key = key + nan_unless_finite(key) + from_value
-    scores = tile.scores(tile.by_pair(swap_heads(query), swap_heads(key)))
+    scores, _ = tile.scores(tile.by_pair(swap_heads(query), swap_heads(key)))
     row_max = jnp.maximum(state.row_max, scores.max(-1, keepdims=True))
     weights, rescale = jnp.exp(scores - row_max), jnp.exp(state.row_max - row_max)
     value = finite(value, tile.problem.visibility.key_ids)
@@ -145,12 +149,13 @@ def tile_gradients(tile: Tile, cotangents: Cotangents, wanted: tuple[bool, ...])
     # Query, key and value are the first leaves. JAX differentiates the scores for the others.
     parameters = {index: leaves[index] for index in range(3, len(leaves)) if wanted[index]}
 
-    def scores_of(products: jax.Array, parameters: dict[int, jax.Array]) -> jax.Array:
+    def scores_of(products: jax.Array, parameters: dict[int, jax.Array]) -> Any:
         merged = [parameters.get(index, leaf) for index, leaf in enumerate(leaves)]
         return tile._replace(problem=jax.tree.unflatten(tree, merged)).scores(products)
 
-    scores, pull_back = jax.vjp(scores_of, tile.by_pair(query, key), parameters)
-    weights = masked(jnp.exp(scores - row_max) * inverse_sum, scores != -jnp.inf)
+    products = tile.by_pair(query, key)
+    scores, pull_back, visible = jax.vjp(scores_of, products, parameters, has_aux=True)
+    weights = masked(jnp.exp(scores - row_max) * inverse_sum, visible)
     d_weights = tile.after_dropout(tile.by_pair(d_output, value))
     d_products, d_parameters = pull_back(weights * (d_weights - delta))
     d_operands = [

@@ -12,6 +12,7 @@ from jtensor._arguments.dtypes import working_dtype
 from jtensor._attention.loop import Loop, with_best_loop
 from jtensor._attention.problem import Backend, Cotangents, Problem, Softmax
 from jtensor._attention.recomputing import Passes
+from jtensor._attention.sparsity import live_cells
 from jtensor._attention.tile import Tile, start_softmax, swap_heads, tile_gradients, update_softmax
 from jtensor._attention.windows import COTANGENT_AXES, Window, axes_of, join_blocks
 from jtensor._numerics.elementwise import masked
@@ -92,4 +93,10 @@ def _backward_loop(loop: Loop, cotangents: Cotangents, wanted: tuple[bool, ...])
     )
 
 
-TILED = Backend(Passes(_forward, _backward).attend)
+def _attend(problem: Problem, multiply: Multiplier) -> tuple[jax.Array, jax.Array]:
+    if problem.mask is not None:
+        problem = problem._replace(live_cells=live_cells(problem, problem.mask))
+    return Passes(_forward, _backward).attend(problem, multiply)
+
+
+TILED = Backend(_attend)
