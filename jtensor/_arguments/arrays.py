@@ -24,8 +24,8 @@ from jtensor._arguments.types import Data
 
 Tracer = jax.core.Tracer
 NUMBER_OR_ARRAY = f"a number or {ARRAY_TYPES}"
-# Dtypes that keep a result for themselves, and meet a Python number in float32.
-_EVERYDAY = NARROW_FLOATS | {FLOAT32}
+# Floats that a Python number does not promote, and that are computed in float32.
+_UP_TO_FLOAT32 = NARROW_FLOATS | {FLOAT32}
 
 
 def as_array(value: object, name: str) -> Data:
@@ -68,7 +68,7 @@ def as_operand(value: object, name: str) -> Any:
 
 def everyday_operands(x: Any, y: Any) -> tuple[jax.Array, Data] | None:
     """The commonest pair, which needs no checks: floats, and their like or a plain number."""
-    if isinstance(x, jax.Array) and (dtype := x.dtype) in _EVERYDAY:
+    if isinstance(x, jax.Array) and (dtype := x.dtype) in _UP_TO_FLOAT32:
         if (scalar := plain_scalar(y, FLOAT32)) is not None:
             return x, scalar
         if isinstance(y, jax.Array) and y.dtype is dtype:

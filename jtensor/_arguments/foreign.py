@@ -26,11 +26,12 @@ def is_flax_variable(value: object) -> bool:
     return _is_instance(value, "flax.nnx", "Variable")
 
 
-def is_batching_loader(value: Any) -> bool:
-    """True for a PyTorch DataLoader that stacks its examples."""
-    module = "torch.utils.data"
-    is_loader = _is_instance(value, module, "DataLoader")
-    return is_loader and value.collate_fn is sys.modules[module].default_collate
+def is_data_loader(value: object) -> bool:
+    return _is_instance(value, "torch.utils.data", "DataLoader")
+
+
+def stacks_examples(loader: Any) -> bool:
+    return loader.collate_fn is sys.modules["torch.utils.data"].default_collate
 
 
 def has_known_shape(value: Any) -> bool:

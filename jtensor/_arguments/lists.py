@@ -29,7 +29,7 @@ def as_data(value: Any, name: str, depth: int = 0) -> Any:
     if not isinstance(value, LIST_TYPES):
         if not is_list_like(value):
             return as_source(value, name, f"a list, {NUMBER_OR_ARRAY}")
-        value = list(iterate(value))
+        value = as_list(value, name)
     shape = _leading_shape(value, name, depth)
     items: Sequence[Any] = value
     for axis, size in enumerate(shape[1:], 1):
@@ -66,7 +66,13 @@ def is_list_like(value: Any) -> bool:
     """True for lists, and for their like such as a dataset or its column. Arrays are not."""
     if hasattr(value, "dtype") or hasattr(value, "keys") or isinstance(value, _TEXT_TYPES):
         return False
-    return hasattr(type(value), "__len__") and hasattr(type(value), "__getitem__")
+    return isinstance(value, Sized) and hasattr(value, "__getitem__")
+
+
+def as_list(items: Any, name: str) -> list[Any]:
+    if (count := len(items)) > _MAX_ELEMENTS:  # Such as a dataset that repeats for ever.
+        raise error(ValueError, f"{name} must have at most {_MAX_ELEMENTS} entries, got {count}")
+    return list(iterate(items))
 
 
 def iterate(items: Any) -> Iterator[Any]:

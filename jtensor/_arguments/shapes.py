@@ -23,8 +23,6 @@ _ADVICE_FOR_TRACED = {
     function: advice
     for functions, advice in {
         ("fill", "full", "zeros", "ones", "empty"): "use fill_padded",
-        ("slice",): "use narrow, whose start may be traced",
-        ("slice_assign",): "use narrow_assign, whose start may be traced",
         ("pool", "sequence_lengths", "sequence_mask"): "pass the largest that can occur",
         ("arange", "narrow", "top_k"): "take the largest, and hide the rest with sequence_mask",
     }.items()

@@ -106,7 +106,7 @@ def _fill_several_fields(
                 yield lengths
                 room = tuple(map(sub, room, lengths))
         fitting = table.compress((table <= np.array(room, np.int32)[:, None]).all(0), 1)
-        if not (candidates := list(filter(waiting.__contains__, zip(*fitting.tolist())))):
+        if not (candidates := list(filter(waiting.__contains__, map(tuple, fitting.T.tolist())))):
             return
 
 

@@ -8,11 +8,18 @@ import numpy as np
 from jtensor._arguments.dtypes import as_dtype
 from jtensor._arguments.errors import error, show, wrong_type
 from jtensor._arguments.host import host_array
-from jtensor._arguments.lists import as_data, is_list_like, iterate
+from jtensor._arguments.lists import as_data, as_list, is_list_like
 from jtensor._arguments.types import ArrayLike, Nested
 from jtensor._batches.columns import Column, Field, is_scalar_item, item_name
 from jtensor._batches.segments import NO_KEY, for_each_key
-from jtensor._batches.tokenized import MASK, TOKENS, keys_named, without_padding
+from jtensor._batches.tokenized import (
+    MASK,
+    TOKENS,
+    keys_named,
+    padding_token,
+    require_unpadded_target,
+    without_padding,
+)
 
 Example: TypeAlias = Nested | Mapping[Any, Any]
 """An array, a list, or a dict of fields."""
@@ -33,6 +40,11 @@ class Options(NamedTuple):
     value: Any
     dtype: Any
     ragged_axes: int = 1
+
+    @property
+    def has_target(self) -> bool:
+        """Whether ``labels`` have a length of their own."""
+        return isinstance(self.length, Mapping) and "labels" in self.length
 
 
 class Table:
@@ -98,19 +110,25 @@ def read_table(sequences: Sequence[Example] | Columns | ArrayLike, options: Opti
     if isinstance(sequences, Mapping):
         examples: Sequence[Any] = list(examples_of_columns(sequences, options.keys))
     else:
-        examples = _as_list(sequences, "sequences", min_rank=2)
+        examples = _as_items(sequences, "sequences", min_rank=2)
     if not examples:
         named = [each for each in (sequences, options.length) if isinstance(each, Mapping)]
         keys = options.keys or next(iter(named), ())
         return Table([], [], fields_of({key: [] for key in keys} or [], 0, options))
     if options.keys or isinstance(examples[0], Mapping):
-        first = examples[0], 0
-        examples = [clean_dict(each, place, first, options) for place, each in enumerate(examples)]
+        first, tokens = (examples[0], 0), map(padding_token, examples if options.has_target else ())
+        token = next((each for each in tokens if each is not None), None)
+        examples = [clean_dict(e, place, first, token, options) for place, e in enumerate(examples)]
     return Table(examples, range(len(examples)), fields_of(examples[0], 0, options))
 
 
-def clean_dict(example: Any, place: int, first: tuple[Any, int], options: Options) -> Any:
-    """Check the keys against the first example and its place, and cut a tokenizer's padding."""
+def clean_dict(
+    example: Any, place: int, first: tuple[Any, int], token: int | None, options: Options
+) -> Any:
+    """Check the keys against the first example and its place, and cut a tokenizer's padding.
+
+    ``token`` is the tokenizer's padding token, if it is known and targets may hold it.
+    """
     keys, is_dict = options.keys, type(example) is dict or isinstance(example, Mapping)
     if not is_dict or not (
         example.keys() >= {*keys} if keys else example.keys() == first[0].keys()
@@ -122,7 +140,10 @@ def clean_dict(example: Any, place: int, first: tuple[Any, int], options: Option
         raise error(ValueError, f"{message}, got {found}{hint}")
     if options.ragged_axes > 1:
         return example
-    return without_padding(example, place, keys, options.length)
+    example = without_padding(example, place, keys, options.length)
+    if token is not None:
+        require_unpadded_target(example, place, token)
+    return example
 
 
 def fields_of(example: Any, place: int, options: Options) -> list[Field]:
@@ -143,7 +164,8 @@ def fields_of(example: Any, place: int, options: Options) -> list[Field]:
     dtypes, fields = for_each_key(options.dtype, list(items), "dtype", None), []
     for key in items:
         others = [each for each in numeric if each != key]
-        omit = f"leave it out with keys={others}" if others else "tokenize it first"
+        omit = "tokenize it first" if key is NO_KEY else "turn it into numbers first"
+        omit = f"leave it out with keys={others}" if others else omit
         is_set = any(isinstance(o, Mapping) and key in o for o in (options.value, options.dtype))
         dtype = None if dtypes[key] is None else as_dtype(dtypes[key])
         axes, segments_key = options.ragged_axes * (key in ragged), key if sized else NO_KEY
@@ -162,7 +184,7 @@ def examples_of_columns(columns: Columns, keys: list[Hashable] | None) -> Iterat
         message = f"keys must be among the columns {show(list(columns))}, got {show(missing[0])}"
         raise error(ValueError, message)
     needed = [*keys, *keys_named(columns, MASK, TOKENS)] if keys else columns
-    lists = {key: _as_list(columns[key], f"column {show(key)}", 1) for key in dict.fromkeys(needed)}
+    lists = {key: _as_items(columns[key], f"column {show(key)}", 1) for key in dict.fromkeys(needed)}
     first, count = next((key, len(items)) for key, items in lists.items())
     for key, items in lists.items():
         if len(items) != count:
@@ -171,7 +193,7 @@ def examples_of_columns(columns: Columns, keys: list[Hashable] | None) -> Iterat
     return (dict(zip(lists, row, strict=False)) for row in zip(*lists.values(), strict=True))
 
 
-def _as_list(items: Any, name: str, min_rank: int) -> Sequence[Any]:
+def _as_items(items: Any, name: str, min_rank: int) -> Sequence[Any]:
     if isinstance(items, list | tuple):
         return items
     if isinstance(items, np.ndarray) and items.dtype.kind in "OSU" and items.ndim == 1:
@@ -179,7 +201,7 @@ def _as_list(items: Any, name: str, min_rank: int) -> Sequence[Any]:
     if getattr(items, "ndim", 0) >= min_rank:
         return list(host_array(items, name))
     if is_list_like(items) and not (isinstance(items, range) and min_rank > 1):
-        return list(iterate(items))
+        return as_list(items, name)
     expected, hint = "a list, tuple or array of sequences", ""
     if min_rank == 1:
         expected = "a list or array with an entry for each sequence"

@@ -4,19 +4,20 @@ import bisect
 import itertools
 import operator
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jtensor._arguments.errors import error, wrong_type
-from jtensor._arguments.foreign import is_batching_loader
+from jtensor._arguments.foreign import is_data_loader, stacks_examples
 from jtensor._arguments.host import host_array
 from jtensor._arguments.lists import iterate
 from jtensor._batches.columns import Field, is_scalar_item, read_item, refuse_record
 from jtensor._batches.packing import Lengths, fill_row
 from jtensor._batches.reading import Options, Table, clean_dict, examples_of_columns, fields_of
 from jtensor._batches.segments import NO_KEY
+from jtensor._batches.tokenized import padding_token
 
 # The look-ahead holds this many rows' worth of elements. Where that takes over _MAX_WAITING
 # examples they are short, and two rows' worth fill a row as well.
@@ -44,14 +45,14 @@ class Source:
             source = examples_of_columns(source, keys)
         elif getattr(source, "ndim", 0) > 1:
             source = host_array(source, "sequences")
-        elif is_batching_loader(source):
-            message = "sequences must give single examples, got a DataLoader that gives batches"
-            raise error(ValueError, f"{message}; make it with batch_size=None")
         elif is_scalar_item(source) or not (
             isinstance(source, Iterable) or hasattr(source, "__getitem__")
         ):
             raise wrong_type("sequences", "an iterable of sequences, or a dict of columns", source)
-        self.source, self.examples = source, iterate(source)
+        self.source, self.examples = (
+            source,
+            (_loaded if is_data_loader(source) else iterate)(source),
+        )
         self.place = -1
         self.read_ahead: list[tuple[Any, Exception | None]] = []
         self.last_error: BaseException | None = None
@@ -83,6 +84,18 @@ class Source:
         return example, None
 
 
+def _loaded(loader: Any) -> Iterator[Any]:
+    if stacks_examples(loader):
+        message = "sequences must give single examples, got a DataLoader that gives batches"
+        raise error(ValueError, f"{message}; make it with batch_size=None")
+    return map(_restore_tuple, loader)
+
+
+def _restore_tuple(item: Any) -> Any:
+    """A DataLoader turns ``(x, y)`` into a list, which would pass for a sequence of two vectors."""
+    return tuple(item) if type(item) is list and item and getattr(item[0], "ndim", 0) else item
+
+
 class Reader:
     """Copies examples into entries. The first that is valid fixes the fields for all."""
 
@@ -91,6 +104,8 @@ class Reader:
     ) -> None:
         self.options, self.limits, self.keep, self.split = options, limits, keep, split
         self.capacity = tuple(limits.values())
+        self.has_target = options.has_target
+        self.padding_token: int | None = None
         self.fields: list[Field] = []
         self.first: tuple[Any, int] | None = None
         self.measured_keys: list[Hashable] = []
@@ -99,7 +114,9 @@ class Reader:
     def entries(self, example: Any, place: int) -> list[Entry]:
         first = self.first or (example, place)
         if self.options.keys or type(first[0]) is dict or isinstance(first[0], Mapping):
-            example = clean_dict(example, place, first, self.options)
+            if self.has_target and self.padding_token is None:
+                self.padding_token = padding_token(example)
+            example = clean_dict(example, place, first, self.padding_token, self.options)
         if self.measured_keys:
             # The usual case leaves all other checks to `read_batch`, which makes them in bulk.
             try:

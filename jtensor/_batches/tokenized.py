@@ -25,19 +25,48 @@ def without_padding(
     example: Mapping[Any, Any], place: int, keys: list[Hashable] | None, length: Any
 ) -> Mapping[Any, Any]:
     """The example as the tokenizer would give it without ``padding`` and ``return_tensors``."""
-    token_keys, masked_keys = _roles(tuple(example))
-    if not token_keys and not masked_keys:
+    token_keys, masks = _roles(tuple(example))
+    if not token_keys and not masks:
         return example
     example = dict(example)
     if any(_has_batch_axis(example, key, place) for key in token_keys):
         example |= {k: item[0] for k, item in example.items() if _is_2d(item) and len(item) == 1}
-    for mask_key, governed in masked_keys.items():
-        mask = example[mask_key]
-        if not _length(mask) or _is_2d(mask) or (type(mask) is list and 0 not in mask):
+    for mask_key, covered in masks.items():
+        if (kept := _kept_positions(example[mask_key], item_name(place, mask_key))) is None:
             continue
-        if not (kept := read_item(mask, item_name(place, mask_key)) != 0).all():
-            example |= _cut(example, place, mask_key, kept, governed, keys, length)
+        aligned = {key: example[key] for key in covered if _length(example[key]) == len(kept)}
+        if isinstance(length, Mapping) and mask_key == MASK:
+            aligned.pop("labels", None)
+        taken = [key for key in aligned if keys is None or key in keys]
+        _require_only_padding(aligned, taken, mask_key, ~kept, place, length)
+        for key in taken:
+            if isinstance(item := aligned[key], LIST_TYPES):
+                example[key] = list(itertools.compress(item, kept.tolist()))
+            else:
+                example[key] = read_item(item, item_name(place, key))[kept]
     return example
+
+
+def padding_token(example: Any) -> int | None:
+    """The token that pads this example, if any does."""
+    if not (isinstance(example, Mapping) and example.keys() >= {MASK, TOKENS}):
+        return None
+    tokens, mask = (_row(example[key]) for key in (TOKENS, MASK))
+    ends = (0, -1) if _length(mask) and _length(mask) == _length(tokens) else ()
+    return next((int(tokens[i]) for i in ends if is_scalar_item(tokens[i]) and mask[i] == 0), None)
+
+
+def require_unpadded_target(example: Mapping[Any, Any], place: int, token: int) -> None:
+    """No mask marks a target's padding. One such token proves nothing, as it may end the text."""
+    labels: Any = example.get("labels")
+    if (_length(labels) or 0) < 2 or _is_2d(labels):
+        return
+    if labels[0] == labels[1] == token or labels[-1] == labels[-2] == token:
+        raise error(
+            ValueError,
+            f"{item_name(place, 'labels')} must not be padded, got a run of the padding token "
+            f"{token}; call the tokenizer without padding, or pad labels with -100",
+        )
 
 
 @functools.lru_cache(64)
@@ -65,66 +94,50 @@ def _has_batch_axis(example: Mapping[Any, Any], key: str, place: int) -> bool:
     return len(tokens) == 1 and (mask is None or _is_2d(mask))
 
 
-def _cut(
-    example: Mapping[Any, Any],
-    place: int,
-    mask_key: str,
-    kept: np.ndarray,
-    governed: list[Any],
-    keys: list[Hashable] | None,
-    length: Any,
-) -> dict[Any, Any]:
-    """The fields of the mask's length, without the positions where it is 0."""
+def _kept_positions(mask: Any, name: str) -> np.ndarray | None:
+    """Where a mask is not 0. None if it marks no padding, or is no mask of positions."""
+    if not _length(mask) or _is_2d(mask) or (type(mask) is list and 0 not in mask):
+        return None
+    if (mask := read_item(mask, name)).all():
+        return None
+    if (mask < 0).any():
+        raise error(ValueError, f"{name} must be 0 on padding and else 1, got an additive mask")
+    return mask != 0
 
-    def values(key: Any) -> np.ndarray:
-        return read_item(example[key], item_name(place, key))
 
-    def refuse(key: Any, problem: str) -> Exception:
-        return error(ValueError, f"{item_name(place, key)} must {problem}")
+def _require_only_padding(
+    aligned: dict[Any, Any], taken: list[Any], mask_key: str, cut: Any, place: int, length: Any
+) -> None:
+    """A field that has the mask's length by chance would lose data."""
 
-    if (values(mask_key) < 0).any():
-        raise refuse(mask_key, "be 0 on padding and 1 elsewhere, got an additive mask")
-    aligned = [key for key in governed if _length(example[key]) == len(kept)]
-    labels = keys_named(aligned, "label", "labels")
-    tokens = [*keys_named(aligned, TOKENS), *(k for k in aligned if k not in labels)][0]
-    tokens = next((k for k in aligned if k == mask_key.removesuffix(MASK) + TOKENS), tokens)
-    taken = [key for key in aligned if keys is None or key in keys]
-    is_pair = isinstance(length, Mapping)
-    if is_pair and "labels" in governed and mask_key == MASK and "labels" in length:
-        taken = [key for key in taken if key != "labels"]
-        if tokens == TOKENS and _is_padded_with(values("labels"), values(tokens)[~kept][0]):
-            hint = "call the tokenizer without padding, or replace their padding with -100"
-            raise refuse("labels", f"not hold the token that pads {tokens!r}, got several; {hint}")
+    def cut_values(key: Any) -> np.ndarray:
+        return read_item(aligned[key], item_name(place, key))[cut]
+
+    prefix, labels = mask_key.removesuffix(MASK), keys_named(aligned, "label", "labels")
+    likely = [prefix + TOKENS, prefix[:-1], *(k for k in aligned if k not in (*labels, mask_key))]
+    tokens = next(filter(aligned.__contains__, likely), None)
+    sizes = length if isinstance(length, Mapping) else {}
     for key in taken:
         if key in labels:
-            cut, padding = values(key)[~kept], values(tokens)[~kept]
-            lost = (cut != IGNORED_LABEL) & (cut.shape != padding.shape or cut != padding)
-        elif is_pair and key in length and not np.array_equal(length[key], length.get(tokens)):
-            cut = values(key)[~kept]
-            lost = cut != cut[0]  # With a size of its own, it may match the mask's by chance.
+            values = cut_values(key)
+            lost = values != IGNORED_LABEL
+            if tokens is not None and (padding := cut_values(tokens)).shape == values.shape:
+                lost &= values != padding
+        elif key in sizes and not np.array_equal(sizes[key], sizes.get(tokens)):
+            lost = (values := cut_values(key)) != values[0]
         else:
             continue
         if lost.any():
-            raise refuse(
-                key,
-                f"be padding where its {mask_key!r} is 0, got {show(cut[lost][0])}; pad labels "
-                "with -100, or for a sequence of its own, tokenize without padding and pass length "
-                "as a dict",
+            raise error(
+                ValueError,
+                f"{item_name(place, key)} must be padding where its {mask_key!r} is 0, got "
+                f"{show(values[lost][0])}; pad labels with -100, or for a sequence of its own, "
+                "tokenize without padding and pass length as a dict",
             )
-    flags = kept.tolist()
-    return {
-        key: list(itertools.compress(example[key], flags))
-        if isinstance(example[key], LIST_TYPES)
-        else values(key)[kept]
-        for key in taken
-    }
 
 
-def _is_padded_with(tokens: np.ndarray, padding: np.ndarray) -> bool:
-    """A single one proves nothing, since many tokenizers pad with the token that ends a text."""
-    if tokens.ndim != 1 or padding.ndim or len(tokens) < 2 or padding == IGNORED_LABEL:
-        return False
-    return bool((tokens[:2] == padding).all() or (tokens[-2:] == padding).all())
+def _row(item: Any) -> Any:
+    return item[0] if _is_2d(item) and len(item) == 1 else item
 
 
 def _length(item: Any) -> int | None:

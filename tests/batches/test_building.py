@@ -173,6 +173,13 @@ def test_building_and_unbuilding_compile_nothing(build):
     assert compiled == []
 
 
+def test_unpadding_a_large_batch_compiles_nothing():
+    batch = jt.pad_stack([[1] * 3001, [2]])
+    with compilations() as compiled:
+        assert as_lists(jt.unpad(*batch, 2))[1] == [2]
+    assert compiled == []
+
+
 def test_a_batch_follows_sharded_parameters():
     assert not any(array.committed for array in jt.pad_stack([[1]]))
 
@@ -228,6 +235,28 @@ def test_the_size_of_scalar_fields():
     assert jt.pack(sequences, 4, rows=3).data["weight"].tolist() == [0.5, 2]
     assert jt.pack(sequences, 4, count=4, value=value).data["label"].tolist() == [1, 2, -100, -100]
     assert jt.pad_stack(sequences, rows=3, count=2).data["label"].tolist() == [1, 2]
+
+
+def first_streamed(sequences, **options):
+    return next(jt.pack_batches(sequences, 9, **options))
+
+
+@pytest.mark.parametrize("build", [*LAYOUTS.values(), first_streamed])
+def test_padding_is_never_a_class(build):
+    sequences = [{"labels": np.uint8([200, 0]), "label": np.uint8(k), "index": k} for k in (0, 1)]
+    options = {"rows": 2, "count": 10, "keys": ["labels", "label"]}
+    for other in {}, {"value": 7}, {"dtype": "uint16"}:
+        data, segments = build(sequences, **options, **other)
+        assert data["label"].tolist() == [0, 1] + [-100] * 8
+        assert data["labels"][segments > 0].tolist() == [200, 0] * 2
+        assert set(data["labels"][segments == 0].tolist()) == {-100}
+    logits = np.tile(np.log(np.float32([0.25, 0.75])), (10, 1))
+    assert jt.cross_entropy(logits, data["label"]) == pytest.approx(-np.log(0.25 * 0.75) / 2)
+    chosen = build(sequences, value={"label": 255}, **options).data["label"]
+    assert (chosen.dtype, chosen[-1]) == (np.uint8, 255)
+    with pytest.raises(ValueError, match=r"8 spare places .*'index'.*value=\{'index': -100\}"):
+        build(sequences, rows=2, count=10, value=-1)
+    assert build(sequences, rows=2, count=2).data["index"].tolist() == [0, 1]
 
 
 @each_layout

@@ -43,6 +43,125 @@ def test_a_tokenizers_padded_output(tokenizer, torch, tensors):
     assert [tokenizer.decode(each) for each in back] == texts
 
 
+BUILDERS = {
+    "padded": lambda examples, **options: [jt.pad_stack(examples, **options)],
+    "packed": lambda examples, **options: [jt.pack(examples, **options)],
+    "streamed": functools.partial(jt.pack_batches, rows=2),
+}
+each_builder = pytest.mark.parametrize("builder", BUILDERS.values(), ids=BUILDERS)
+
+
+def built(builder, examples, length=12, **options):
+    return list(map(tuple, builder(examples, length=length, device="host", **options)))
+
+
+@each_builder
+@pytest.mark.parametrize("tensors", [None, "np", "pt"])
+def test_padding_and_batch_axes_give_the_clean_result(tokenizer, torch, builder, tensors):
+    padding = {"padding": "max_length", "max_length": 20, "return_tensors": tensors}
+    texts = list(filter(None, TEXTS))
+    forms = [
+        tokenizer(texts, padding=True, return_tensors=tensors),
+        tokenizer(texts, padding_side="left", **padding),
+        [tokenizer(text, **padding) for text in texts],
+        [tokenizer([text], return_tensors=tensors) for text in texts],
+    ]
+    for keys in None, ["input_ids"]:
+        for form in forms:
+            found, wanted = (built(builder, each, keys=keys) for each in (form, tokenizer(texts)))
+            np.testing.assert_equal(found, wanted)
+
+
+@each_builder
+@pytest.mark.parametrize(
+    ("example", "length", "clean"),
+    [
+        ({"labels": [5, -100, -100], "weights": [0.5, 1, 2]}, 4, {"labels": [5], "weights": [0.5]}),
+        ({"labels": [5, 9, 9], "spans": [[0, 1]] * 3}, 4, {"labels": [5], "spans": [[0, 1]]}),
+        ({"labels": [1, 2, 3]}, {"input_ids": 4, "labels": 4}, {"labels": [1, 2, 3]}),
+        (
+            {"x_ids": [1, 2, 0], "x_attention_mask": [1, 1, 0]},
+            {"input_ids": 4, "x_ids": 4},
+            {"x_ids": [1, 2]},
+        ),
+    ],
+)
+def test_a_mask_cuts_its_own_fields(builder, example, length, clean):
+    padded = {"input_ids": [5, 9, 9], "attention_mask": [1, 0, 0]} | example
+    clean = {"input_ids": [5]} | clean
+    keys = None if isinstance(length, dict) else list(clean)
+    found = built(builder, [padded] * 3, length, keys=keys)
+    np.testing.assert_equal(found, built(builder, [clean] * 3, length))
+
+
+@each_builder
+@pytest.mark.parametrize(
+    ("example", "length", "match"),
+    [
+        ({"labels": [1, 2, 3]}, 4, "'labels' must be padding where its 'attention_mask' is 0"),
+        ({"labels": [1, 0, 0]}, 4, "'labels' must be padding where"),
+        ({"target": [1, 2, 3]}, {"input_ids": 4, "target": 3}, "'target' must be padding where"),
+        ({"labels": [1, 9, 9, 9]}, {"input_ids": 4, "labels": 4}, "'labels' must not be padded"),
+        ({"attention_mask": [0, -1e9, -1e9]}, 4, "'attention_mask' must be 0 .*additive"),
+        ({"input_ids": np.ones((2, 3)), "attention_mask": np.ones((2, 3))}, 4, ".*a batch of 2"),
+    ],
+)
+def test_a_mask_never_cuts_data(builder, example, length, match):
+    with pytest.raises(ValueError, match=f"sequence 0's {match}"):
+        built(builder, [{"input_ids": [5, 9, 9], "attention_mask": [1, 0, 0]} | example], length)
+
+
+@each_builder
+def test_what_a_tokenizer_leaves_ambiguous_is_named(tokenizer, builder):
+    texts = TEXTS[:2]
+    with pytest.raises(ValueError, match="drop a batch axis of 1.*return_tensors"):
+        built(builder, [tokenizer.encode(text, return_tensors="np") for text in texts])
+    with pytest.raises(TypeError, match=r"got Encoding; pass its \.ids"):
+        built(builder, tokenizer(texts).encodings)
+    pairs = tokenizer(texts[::-1], text_target=texts, padding=True)
+    with pytest.raises(ValueError, match="sequence 1's 'labels' must not be padded"):
+        built(builder, pairs, {"input_ids": 12, "labels": 12})
+
+
+class Slices:
+    """As a PyTorch dataset or a Hugging Face column: a length and items, but no ``__iter__``."""
+
+    def __init__(self, item):
+        self.item = item
+
+    def __len__(self):
+        return 100
+
+    def __getitem__(self, index):
+        return self.item(index)
+
+
+@each_builder
+def test_a_dataset_is_read_by_its_length(builder):
+    tokens = np.arange(400)
+    batches = built(builder, Slices(lambda index: tokens[4 * index : 4 * index + 4]), 4)
+    assert np.concatenate([data for data, _ in batches]).ravel().tolist() == tokens.tolist()
+    with pytest.raises(IndexError):
+        built(builder, Slices(lambda index: [[1]][index == 10]))
+    with pytest.raises(RuntimeError, match="item 10 raised StopIteration"):
+        built(builder, Slices(lambda index: next(iter([[1]] * (index != 10)))))
+
+
+def test_a_column_gives_lengths():
+    lengths = Slices(lambda index: 1 + index % 2)
+    assert jt.choose_buckets(lengths, 2) == [1, 2]
+    batches = jt.bucket_batches(lengths, batch_size=50, buckets=[1, 2])
+    assert [each.tolist() for each in batches] == [[*range(0, 100, 2)], [*range(1, 100, 2)]]
+
+
+def test_a_loader_must_give_single_examples(torch):
+    pairs = torch.utils.data.TensorDataset(torch.ones(2, 3), torch.ones(2, 3))
+    with pytest.raises(ValueError, match="gives batches; make it with batch_size=None"):
+        jt.pack_batches(torch.utils.data.DataLoader([[1, 2]]), 4, rows=1)
+    with pytest.raises(ValueError, match="sequence 0 must be one array or list, got the parts"):
+        next(jt.pack_batches(torch.utils.data.DataLoader(pairs, batch_size=None), 4, rows=1))
+
+
 @forks
 @pytest.mark.parametrize(
     ("context", "device"),
@@ -56,7 +175,7 @@ def test_as_a_dataloader_collate_fn(torch, context, device):
         dataset, batch_size=2, collate_fn=collate, **(workers if context else {})
     )
     assert first.data["ids"].tolist() == [[0, 1, 2, -1], [0, -1, -1, -1]]
-    assert last.data["label"].tolist() == [2, -1]
+    assert last.data["label"].tolist() == [2, -100]
     assert jax.jit(jt.positions)(last.segments).tolist() == [[0, 1, 0, 0], [0] * 4]
 
 
@@ -80,7 +199,7 @@ def test_packing_in_forked_workers(torch):
 def test_batches_on_the_host_start_no_backend():
     script = """
 import numpy as np, jtensor as jt
-examples = [{"a": [1, 2.5], "y": 1}, {"a": np.ones(3, "float16"), "y": np.float32(2)}]
+examples = [{"a": [1, 2.5], "y": 1.0}, {"a": np.ones(3, "float16"), "y": np.float32(2)}]
 for dtype in (None, "bfloat16"):
     options = dict(length=2, rows=2, count=2, truncate=True, value=-1, dtype=dtype, device="host")
     padded, packed = jt.pad_stack(examples, **options), jt.pack(examples, **options)

@@ -50,7 +50,9 @@ def test_no_examples_give_empty_fields():
     assert jt.pack([], LENGTH, rows=1).data["target"].tolist() == [[0] * 4]
 
 
-@pytest.mark.parametrize(("medians", "length"), [((40, 12), (512, 256)), ((60, 60), (512, 512)), ((30, 90), (128, 384))])
+@pytest.mark.parametrize(
+    ("medians", "length"), [((40, 12), (512, 256)), ((60, 60), (512, 512)), ((30, 90), (128, 384))]
+)
 def test_the_tighter_field_is_filled(medians, length):
     sizes = np.random.default_rng(0).lognormal(np.log(medians), 0.6, (3000, 2)).clip(1, length)
     examples = [{"a": np.ones(n, "int32"), "b": np.ones(m, "int32")} for n, m in sizes.astype(int)]

@@ -1,5 +1,6 @@
 """``pool``."""
 
+import jax
 import numpy as np
 import pytest
 from harness import array, gradient
@@ -46,3 +47,28 @@ def test_scalar_fields_are_carried_through():
     assert (pooled["x"].tolist(), pooled["label"].tolist()) == ([2, 5], [7, 8])
     with pytest.raises(ValueError, match=r"values\['label'\] must have an entry"):
         jt.pool(fields, ids, 4)
+
+
+def test_a_contrastive_loss_leaves_out_spare_places(torch):
+    """The recipe of the guide, against PyTorch on the real pairs alone."""
+    rng = np.random.default_rng(0)
+    lengths = {"query": (2, 1, 3), "passage": (4, 5, 2)}
+    pairs = {k: [rng.normal(size=(n, 4)).astype("float32") for n in lengths[k]] for k in lengths}
+    data, segments = jt.pack(pairs, {"query": 6, "passage": 12})
+
+    def loss(weight):
+        pooled = jt.pool({key: jt.matmul(data[key], weight) for key in data}, segments, 8)
+        is_real = jt.sequence_lengths(segments["query"], 8) > 0
+        safe = (jt.where(is_real[:, None], pooled[key], 1.0) for key in lengths)
+        query, passage = (x * jt.rsqrt(jt.sum(x * x, -1, keepdims=True)) for x in safe)
+        scores = jt.where(is_real[None], jt.matmul(query, passage.T) / 0.1, -np.inf)
+        return jt.cross_entropy(scores, jt.arange(8), where=is_real)
+
+    weight = torch.tensor(rng.normal(size=(4, 4)), requires_grad=True)
+    means = (torch.tensor(np.float64([each.mean(0) for each in pairs[key]])) for key in lengths)
+    query, passage = (torch.nn.functional.normalize(each @ weight) for each in means)
+    wanted = torch.nn.functional.cross_entropy(query @ passage.T / 0.1, torch.arange(3))
+    wanted.backward()
+    found = jax.jit(jax.value_and_grad(loss))(np.float32(weight.tolist()))
+    np.testing.assert_allclose(found[0], wanted.item(), rtol=1e-4)
+    np.testing.assert_allclose(found[1], weight.grad.numpy(), rtol=1e-3, atol=1e-4)

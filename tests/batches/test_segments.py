@@ -97,3 +97,8 @@ def test_numbering_sharded_rows_gathers_no_ids(axis_type):
         numbers, lengths = program(ids)
     assert numbers.sharding.is_equivalent_to(rows, 2) and lengths.tolist() == [77] * 4
     assert not [line for line in text.splitlines() if "all-gather(" in line and "77" in line]
+
+
+def test_a_bool_mask_is_refused_with_a_way_out():
+    with pytest.raises(TypeError, match="segments must be integers, got bool.*renumber"):
+        jt.positions(np.array([[True, False]]))

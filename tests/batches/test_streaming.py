@@ -197,3 +197,113 @@ def test_scalar_fields_need_a_count():
 def test_bad_options_are_refused_at_the_call(options, match):
     with pytest.raises(ValueError, match=f"pack_batches: {match}"):
         jt.pack_batches(**{"sequences": [[1]], "length": 4, "rows": 1} | options)
+
+
+def outcomes(batches, calls=10_000):
+    """Each call's sequences or exception, up to a clean end."""
+    results = []
+    for _ in range(calls):
+        try:
+            data, segments = next(batches)
+        except StopIteration:
+            break
+        except Exception as failure:
+            results.append(failure)
+        else:
+            results.append([each.tolist() for each in jt.unpad(data, segments, segments.max())])
+    return results
+
+
+def sequences_in(results):
+    return sorted(each for batch in results if isinstance(batch, list) for each in batch)
+
+
+def spoiled(sequences, bad):
+    """A source that goes on after raising, with ``bad`` in some places."""
+
+    def item(place):
+        if isinstance(found := bad.get(place, sequences[place]), Exception):
+            raise found
+        return found
+
+    return map(item, range(len(sequences)))
+
+
+BAD = [[1] * 9, OSError(), [2**40], [[1, 2]], "text", None, ([1], 2), np.ones((1, 2), "int32")]
+
+
+@given(
+    st.dictionaries(st.integers(1, 198), st.sampled_from(BAD), max_size=6),
+    st.integers(1, 3),
+    st.integers(0, 20),
+)
+def test_a_bad_example_raises_once_and_skip_counts_only_batches(bad, rows, skip):
+    sequences = numbered([1 + k % 8 for k in range(200)])
+    options = {"length": 8, "rows": rows, "dtype": "int32", "device": "host"}
+    results = outcomes(jt.pack_batches(spoiled(sequences, bad), **options))
+    batches = [each for each in results if isinstance(each, list)]
+    assert len(results) - len(batches) == len(bad) and all(batches)
+    assert sequences_in(batches) == [each for k, each in enumerate(sequences) if k not in bad]
+    resumed = outcomes(jt.pack_batches(spoiled(sequences, bad), skip=skip, **options))
+    assert [each for each in resumed if isinstance(each, list)] == batches[skip:]
+    assert len(resumed) == len(results) - skip
+
+
+def test_a_bad_first_example_does_not_set_the_fields():
+    results = outcomes(jt.pack_batches([{"text": "a"}, [1], [2]], 4, rows=1, device="host"))
+    assert isinstance(results[0], TypeError) and results[1:] == [[[1], [2]]]
+
+
+def test_a_generator_that_raises_gives_what_it_held_and_then_never_ends():
+    sequences, failure = numbered([3] * 100), OSError()
+
+    def dying():
+        yield from sequences
+        raise failure
+
+    results = outcomes(jt.pack_batches(dying(), 6, rows=1, device="host"), calls=53)
+    assert sequences_in(results[:50]) == sequences and results[50:] == [failure] * 3
+
+
+def test_an_interrupted_generator_does_not_end_in_silence():
+    def interrupted():
+        yield [1]
+        raise KeyboardInterrupt
+
+    batches = jt.pack_batches(interrupted(), 4, rows=1, device="host")
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert next(batches).data.tolist() == [[1, 0, 0, 0]]
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+
+
+def test_a_dataset_whose_last_item_fails_still_ends():
+    class Dataset:
+        def __len__(self):
+            return 2
+
+        def __getitem__(self, index):
+            return [[1]][index]
+
+    failure, *rest = outcomes(jt.pack_batches(Dataset(), 4, rows=1, device="host"), calls=5)
+    assert isinstance(failure, IndexError) and rest == [[[1]]]
+
+
+def test_a_bad_option_raises_at_every_call():
+    batches = jt.pack_batches([np.uint8([1])], 4, rows=1, value=-1)
+    assert [type(each) for each in outcomes(batches, calls=3)] == [ValueError] * 3
+
+
+@pytest.mark.parametrize(
+    "view", [list, lambda rows: [[0, 0], *rows[1:]], lambda rows: [0, rows[0, 1, ...], 0]]
+)
+def test_a_source_may_reuse_buffers_inside_lists(view):
+    def reusing():
+        buffer = np.zeros((3, 2), "int32")
+        for k in range(4):
+            buffer[:] = k
+            yield view(buffer)
+
+    (batch,) = jt.pack_batches(reusing(), 3, rows=4, device="host")
+    assert batch.data[:, 1].reshape(4, -1)[:, 0].tolist() == [0, 1, 2, 3]
