@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend import core
+from jax.sharding import AbstractMesh, AxisType, use_abstract_mesh
 
 from jtensor._checking.poison_values import poison_value
 
@@ -252,8 +253,10 @@ def _sample_constructs(x: jax.Array) -> None:
 
 
 def _sample_paths(function: Callable[..., Any], *arguments: Any) -> list[EquationPath]:
-    mesh = jax.sharding.AbstractMesh((1,), ("sample",), (jax.sharding.AxisType.Auto,))
-    with jax.sharding.use_abstract_mesh(mesh), jax.disable_jit(False):
+    # JAX lets a mesh replace the user's only if it has the same size, or is empty.
+    empty = use_abstract_mesh(AbstractMesh((), ()))
+    mesh = AbstractMesh((1,), ("sample",), (AxisType.Auto,))
+    with empty, use_abstract_mesh(mesh), jax.disable_jit(False):
         return _paths_in(jax.make_jaxpr(function)(*arguments))
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 from jax.extend.core import primitives
+from meshes import each_axis_type, make_mesh
 
 import jtensor as jt
 from jtensor._checking import internals
@@ -45,6 +46,12 @@ def test_a_renamed_construct_stops_strict_and_is_refused_around_a_check(rename):
         jt.checked(function, strict=True)(jnp.ones(3), jnp.array([3]))
     with pytest.raises(TypeError, match="must stay outside loop"):
         jt.checked(function)(jnp.ones(3), jnp.array([3]))
+
+
+@each_axis_type
+def test_the_first_call_may_be_under_any_setting(rename, axis_type):
+    with jax.set_mesh(make_mesh(axis_type)), jax.disable_jit(), pytest.raises(IndexError):
+        jt.checked(lambda x: x[3], strict=True)(jnp.ones(3))
 
 
 def test_unreadable_call_stacks_give_a_warning(rename):
