@@ -2,21 +2,26 @@
 
 import argparse
 import functools
-import json
 import math
-from pathlib import Path
 from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
-from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
+import pretrained
 from tokenizers import Tokenizer
 
 import jtensor as jt
 
 MODEL = "distilbert/distilgpt2"
 PROMPTS = ["Hello", "The capital of France is", "To pad a batch of sequences, you first have to"]
+SUPPORTED: dict[str, list[object]] = {
+    "model_type": ["gpt2"],
+    "activation_function": ["gelu_new", "gelu_pytorch_tanh", "gelu_fast"],
+    "tie_word_embeddings": [True],
+    "scale_attn_weights": [True],
+    "scale_attn_by_inverse_layer_idx": [False],
+    "pruned_heads": [{}],
+}
 
 Weights = dict[str, jax.Array]
 Cache = list[tuple[jax.Array, jax.Array]]
@@ -24,12 +29,14 @@ Cache = list[tuple[jax.Array, jax.Array]]
 
 
 class Config(NamedTuple):
-    n_layer: int
-    n_head: int
-    n_embd: int
-    n_positions: int
-    layer_norm_epsilon: float
-    eos_token_id: int
+    """The defaults are those of ``transformers``, which a ``config.json`` may leave out."""
+
+    n_layer: int = 12
+    n_head: int = 12
+    n_embd: int = 768
+    n_positions: int = 1024
+    layer_norm_epsilon: float = 1e-5
+    eos_token_id: int = 50256
 
 
 class Sampling(NamedTuple):
@@ -38,24 +45,33 @@ class Sampling(NamedTuple):
     temperature: float = 0.0
     top_k: int | None = None
     top_p: float | None = None
+    min_p: float | None = None
 
 
 GREEDY = Sampling()
 
 
 def load(name: str = MODEL) -> tuple[Config, Weights, Tokenizer]:
-    settings = json.loads(Path(hf_hub_download(name, "config.json")).read_bytes())
-    tensors = load_file(hf_hub_download(name, "model.safetensors"))
-    return (
-        Config(*(settings[field] for field in Config._fields)),
-        {
-            name.removeprefix("transformer."): jt.from_data(tensor)
-            for name, tensor in tensors.items()
-            # The file also holds each layer's causal mask.
-            if not name.endswith((".attn.bias", ".attn.masked_bias"))
-        },
-        Tokenizer.from_file(hf_hub_download(name, "tokenizer.json")),
-    )
+    """Read a model from the Hugging Face Hub or a folder. Raises `pretrained.LoadError`."""
+    settings, tensors, tokenizer = pretrained.load(name, SUPPORTED)
+    config = Config(**{field: settings[field] for field in Config._fields if field in settings})
+    weights = {
+        key.removeprefix("transformer."): tensor
+        for key, tensor in tensors.items()
+        # The file may also hold each layer's causal mask.
+        if not key.endswith((".attn.bias", ".attn.masked_bias"))
+    }
+    head = weights.pop("lm_head.weight", None)
+    if head is not None and not np.array_equal(head, weights.setdefault("wte.weight", head)):
+        raise pretrained.LoadError(f"{name} has a head that is not tied to its embeddings")
+    return config, weights, tokenizer
+
+
+def load_or_exit(parser: argparse.ArgumentParser, name: str) -> tuple[Config, Weights, Tokenizer]:
+    try:
+        return load(name)
+    except pretrained.LoadError as cause:
+        parser.exit(2, f"{parser.prog}: error: {cause}\n")
 
 
 def linear(weights: Weights, name: str, x: jax.Array) -> jax.Array:
@@ -123,6 +139,22 @@ def loss(
     return jt.linear_cross_entropy(hidden, head, targets, where=has_target, reduction=reduction)
 
 
+def distillation_loss(
+    config: Config, weights: Weights, batch: jt.Batch, teacher_config: Config, teacher: Weights
+) -> jax.Array:
+    """The KL divergence from the teacher's prediction, over the same tokens as `loss`."""
+
+    def divergence(hidden: jax.Array, teacher_hidden: jax.Array) -> jax.Array:
+        log_p = jt.log_softmax(jt.matmul(teacher["wte.weight"], teacher_hidden))
+        log_q = jt.log_softmax(jt.matmul(weights["wte.weight"], hidden))
+        return jt.sum(jt.exp(log_p) * (log_p - log_q))
+
+    hidden = hidden_states(config, weights, *batch)[0]
+    teacher_hidden = hidden_states(teacher_config, teacher, *batch)[0]
+    has_target = jt.next_token_targets(*batch)[1]
+    return jt.map_tokens(divergence, hidden, teacher_hidden, where=has_target, reduction="mean")
+
+
 def score(config: Config, weights: Weights, prompts: list[list[int]]) -> np.ndarray:
     """Each prompt's log-probability, given its first token."""
     batch = jt.pack(prompts, max(map(len, prompts)))
@@ -177,19 +209,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prompts", nargs="*", default=PROMPTS)
     parser.add_argument("--tokens", type=int, default=20, help="how many to add to each prompt")
-    parser.add_argument("--model", default=MODEL, help="a GPT-2 model on the Hugging Face Hub")
+    parser.add_argument("--model", default=MODEL, help="a GPT-2 model: a Hub name or a folder")
     parser.add_argument(
-        "--temperature", type=float, help="by default 0, or 1 with --top-k or --top-p"
+        "--temperature", type=float, help="by default 0, or 1 with --top-k, --top-p or --min-p"
     )
     parser.add_argument("--top-k", type=int, help="sample from this many of the likeliest tokens")
     parser.add_argument("--top-p", type=float, help="sample from the likeliest that have this mass")
+    parser.add_argument("--min-p", type=float, help="drop tokens below this share of the likeliest")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    temperature = arguments.temperature
+    temperature, filters = (
+        arguments.temperature,
+        (arguments.top_k, arguments.top_p, arguments.min_p),
+    )
     if temperature is None:
-        temperature = 0.0 if arguments.top_k is None and arguments.top_p is None else 1.0
-    sampling = Sampling(temperature, arguments.top_k, arguments.top_p)
-    config, weights, tokenizer = load(arguments.model)
+        temperature = 0.0 if filters == (None, None, None) else 1.0
+    sampling = Sampling(temperature, *filters)
+    config, weights, tokenizer = load_or_exit(parser, arguments.model)
     # An empty prompt starts a new document.
     prompts = [tokenizer.encode(text).ids or [config.eos_token_id] for text in arguments.prompts]
     try:

@@ -1,6 +1,7 @@
 """The example programs, run as users run them."""
 
 import copy
+import json
 import os
 import re
 import subprocess
@@ -200,3 +201,82 @@ def test_gpt2_samples_from_the_command_line():
     first, second = finish(start("gpt2.py", "Hello", "Hello", *options)).splitlines()
     assert first != second
     assert first.split("->")[0] == second.split("->")[0]
+
+
+def save_tiny_gpt2(folder, transformers, torch, seed=0, **settings):
+    """A random model, with a tokenizer that was saved while it padded and truncated."""
+    import gpt2
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    torch.manual_seed(seed)
+    sizes = {"n_layer": 1, "n_head": 2, "n_embd": 16, "initializer_range": 0.3}
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**sizes | settings)).eval()
+    model.save_pretrained(folder)
+    tokenizer = Tokenizer.from_file(hf_hub_download(gpt2.MODEL, "tokenizer.json"))
+    tokenizer.enable_padding(length=3)
+    tokenizer.enable_truncation(3)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return model
+
+
+@pytest.mark.once
+def test_gpt2_from_a_folder_is_right_or_refused(tmp_path, transformers, torch):
+    import gpt2
+    from pretrained import LoadError
+
+    reference = save_tiny_gpt2(tmp_path, transformers, torch)
+    config, weights, tokenizer = gpt2.load(str(tmp_path))
+    prompts = [tokenizer.encode(text).ids for text in gpt2.PROMPTS[:2]]
+    assert list(map(len, prompts)) == [1, 5]
+    wanted = reference(torch.tensor(prompts[1:])).logits.detach().numpy()
+    found = gpt2.logits(config, weights, jt.pad_stack(prompts[1:]))
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-4)
+
+    saved = json.loads((tmp_path / "config.json").read_text())
+    others = {"tie_word_embeddings": False, "activation_function": "relu"}
+    for name, value in (others | {"scale_attn_by_inverse_layer_idx": True}).items():
+        (tmp_path / "config.json").write_text(json.dumps(saved | {name: value}))
+        with pytest.raises(LoadError, match=name):
+            gpt2.load(str(tmp_path))
+
+
+@pytest.mark.once
+@pytest.mark.usefixtures("transformers")
+def test_gpt2_offline_says_so_in_one_line(tmp_path):
+    process = start("gpt2.py", HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
+    assert re.fullmatch(r"gpt2.py: error: cannot reach .*\n", finish(process, status=2))
+
+
+@pytest.mark.once
+def test_distilling_gpt2_matches_pytorch(distilgpt2, transformers, torch):
+    gpt2, (config, weights), reference, prompts = distilgpt2
+    name = "openai-community/gpt2"
+    step = jt.checked(jax.value_and_grad(gpt2.distillation_loss, 1), static_argnums=(0, 3))
+    loss, gradients = step(config, weights, jt.pack(prompts, 18), *gpt2.load(name)[:2])
+
+    student = copy.deepcopy(reference).double().requires_grad_(True)
+    teacher = transformers.AutoModelForCausalLM.from_pretrained(name).double().requires_grad_(False)
+    log_q, log_p = (
+        torch.cat([model(torch.tensor([ids])).logits[0, :-1] for ids in prompts]).log_softmax(1)
+        for model in (student, teacher)
+    )
+    wanted = torch.nn.functional.kl_div(log_q, log_p, reduction="batchmean", log_target=True)
+    assert loss.item() == pytest.approx(wanted.item(), 1e-4)
+    parameters = dict(student.transformer.named_parameters())
+    slopes = torch.autograd.grad(wanted, list(parameters.values()))
+    for key, slope in zip(parameters, slopes, strict=True):
+        bound = 1e-3 * slope.abs().max().item()
+        np.testing.assert_allclose(gradients[key], slope.numpy(), 0, bound, err_msg=key)
+
+
+@pytest.mark.once
+def test_distilling_lowers_the_held_out_divergence(tmp_path, transformers, torch):
+    (tmp_path / "text").write_text(topics["assignment"], "utf-8")
+    save_tiny_gpt2(tmp_path / "student", transformers, torch)
+    save_tiny_gpt2(tmp_path / "teacher", transformers, torch, seed=1, n_embd=8)
+    models = ["--model", tmp_path / "student", "--teacher", tmp_path / "teacher"]
+    options = ["--steps", 4, "--length", 64, "--rate", 0.01]
+    output = finish(start("finetune.py", tmp_path / "text", *models, *options))
+    before, after = map(float, re.findall(r"([\d.]+) nats per token", output))
+    assert after < before
