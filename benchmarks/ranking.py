@@ -76,7 +76,7 @@ def tables(results: dict[str, Any]) -> str:
     mean, median, worst = mean_median_worst(ratios)
     return (
         f"Compiled calls on {shape_name(SHAPE)} logits, in float32 unless stated, with `top_k={K}` "
-        f"and `top_p={P}`. Both sides give the same results. Over all {len(ratios)} calls the geometric mean is {mean}, the "
-        f"median {median} and the worst {worst}.\n\n"
+        f"and `top_p={P}`. Both sides give the same results. Over all {len(ratios)} calls the "
+        f"geometric mean is {mean}, the median {median} and the worst {worst}.\n\n"
         + table(["Call", "jtensor (ms)", "Plain JAX (ms)", "Times faster"], rows)
     )

@@ -19,7 +19,7 @@ from jtensor._arguments.types import Size
 from jtensor._cpu.choosing import with_shortcut
 from jtensor._numerics.addressing import Indexer, Scatter, read_along, write_along
 from jtensor._numerics.overflow import Wrapped, largest_magnitude, surely_fits
-from jtensor._numerics.wide_integers import Wide, exact_total
+from jtensor._numerics.wide_integers import DoubleWord, exact_total
 
 # This many float32 additions in a row err by at most 6e-5 of the sum of magnitudes.
 _DEPTH = 1024
@@ -77,7 +77,7 @@ def _add_through_copies(
     """For a short axis: the partial sums are whole copies of it, which ``indices`` address."""
     axis, size = indexer.axis, x.shape[indexer.axis]
     sums = indexer.write(_zeros(x, axis, copies * size), indices, values)
-    if _at_most(copies, 16):  # XLA's CPU backend is slow to sum over a short leading axis.
+    if _at_most(copies, 16):  # On CPU, JAX 0.10 is slow to sum over a short leading axis.
         return functools.reduce(jnp.add, jnp.split(sums, copies, axis), x)
     return x + sums.reshape(replace_size(x.shape, axis, copies, size)).sum(axis)
 
@@ -118,7 +118,7 @@ def add_integers(
         def add_up(digits: list[jax.Array]) -> list[jax.Array]:
             return [indexer.write(jnp.zeros(x.shape, each.dtype), indices, each) for each in digits]
 
-        total = exact_total(add_up, values, most).plus(Wide.of(x.astype(sum_dtype(x.dtype))))
+        total = exact_total(add_up, values, most).plus(DoubleWord.of(x.astype(sum_dtype(x.dtype))))
         return total.narrowed(x.dtype)[1].all()
 
     bound = largest_magnitude(x) + jnp.asarray(most, np.float32) * largest_magnitude(values)

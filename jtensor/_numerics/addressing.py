@@ -5,7 +5,6 @@
 Reads clamp an index that is out of range, and writes drop it.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -51,22 +50,9 @@ def write_along(
 ) -> jax.Array:
     if 0 in x.shape:
         return x
-
-    def batched(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
-        batch = _other_axes(x, axis)
-        numbers = lax.ScatterDimensionNumbers((), (axis,), (axis,), batch, batch)
-        return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
-
-    def flat(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
-        """With row-major positions, the scatter does less arithmetic."""
-        positions = jnp.zeros_like(indices)
-        for other, size in enumerate(x.shape):
-            steps = lax.broadcasted_iota(indices.dtype, indices.shape, other)
-            positions = positions * size + (indices if other == axis else steps)
-        positions = jnp.where((indices >= 0) & (indices < x.shape[axis]), positions, -1)
-        return _write_rows(scatter, x.ravel(), positions, values).reshape(x.shape)
-
-    return on_cpu(is_large_and_unsharded(x, indices, values), flat, batched, x, indices, values)
+    batch = _other_axes(x, axis)
+    numbers = lax.ScatterDimensionNumbers((), (axis,), (axis,), batch, batch)
+    return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
 
 
 def write_across(
@@ -79,15 +65,14 @@ def write_across(
         numbers = lax.ScatterDimensionNumbers(_slice_axes(x, indices, axis), (axis,), (axis,))
         return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
 
-    worthwhile = axis == 0 and is_large_and_unsharded(values) and is_unsharded(x, indices)
-    return on_cpu(worthwhile, functools.partial(_write_rows, scatter), general, x, indices, values)
+    def canonical(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
+        """XLA's CPU backend would copy the values to bring them into this form."""
+        numbers = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim + 1)), (), (0,))
+        windows = values.reshape(indices.size, 1, *x.shape[1:])
+        return scatter(x, indices.reshape(-1, 1), windows, numbers, mode="drop")
 
-
-def _write_rows(scatter: Scatter, x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
-    """A write across axis 0 in XLA's canonical form, which spares the CPU a copy of the values."""
-    numbers = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim + 1)), (), (0,))
-    windows = values.reshape(indices.size, 1, *x.shape[1:])
-    return scatter(x, indices.reshape(-1, 1), windows, numbers, mode="drop")
+    worthwhile = axis == 0 and indices.ndim > 1 and is_large_and_unsharded(values)
+    return on_cpu(worthwhile and is_unsharded(x, indices), canonical, general, x, indices, values)
 
 
 @dataclass(frozen=True)
@@ -118,7 +103,7 @@ class Indexer:
         """Undo `as_rows`. Indices across get ``shape``."""
         return jnp.moveaxis(rows, -1, self.axis) if self.is_along else rows.reshape(shape)
 
-    def spread(self, per_index: jax.Array, shape: Shape) -> jax.Array:
+    def broadcast(self, per_index: jax.Array, shape: Shape) -> jax.Array:
         """Broadcast one value for each index over the result of a read."""
         first = 0 if self.is_along else self.axis
         return lax.broadcast_in_dim(per_index, shape, range(first, first + per_index.ndim))

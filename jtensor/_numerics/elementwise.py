@@ -10,31 +10,30 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.casts import convert, widened
-from jtensor._arguments.dtypes import FLOAT, INTEGER_RANGE, KIND, NARROW_FLOATS
+from jtensor._arguments.dtypes import FLOAT, KIND, NARROW_FLOATS
 from jtensor._arguments.placement import in_working_memory
 from jtensor._arguments.shapes import broadcast_shape, require_allocatable
 from jtensor._arguments.types import Shape
 from jtensor._cpu.choosing import on_cpu
-from jtensor._cpu.reducing import has_long_rows, integer_range
 
 Axes = tuple[int, ...]
 
 
 def broadcast_together(dtype: np.dtype, **operands: jax.Array) -> list[jax.Array]:
     shape = broadcast_shape(**{name: operand.shape for name, operand in operands.items()})
-    return [spread(operand, dtype, shape) for operand in operands.values()]
+    return [broadcast_as(operand, dtype, shape) for operand in operands.values()]
 
 
-def spread(values: jax.Array, dtype: np.dtype, shape: Shape) -> jax.Array:
-    """Convert and broadcast."""
+def broadcast_as(values: jax.Array, dtype: np.dtype, shape: Shape) -> jax.Array:
+    """Convert to ``dtype`` and broadcast to ``shape``."""
     values = convert(values, dtype)
     if values.shape == shape:
         return values
     require_allocatable(shape, dtype)
-    return copying(lambda each: jnp.broadcast_to(each, shape), values)
+    return with_float32_gradient(lambda each: jnp.broadcast_to(each, shape), values)
 
 
-def copying(copy: Callable[[jax.Array], jax.Array], values: jax.Array) -> jax.Array:
+def with_float32_gradient(copy: Callable[[jax.Array], jax.Array], values: jax.Array) -> jax.Array:
     """Apply ``copy``, which may repeat elements, so that their gradients add up in float32."""
     if values.dtype not in NARROW_FLOATS:
         return copy(values)
@@ -59,25 +58,13 @@ def comparable(x: jax.Array) -> jax.Array:
     return widened(x) if x.dtype.itemsize == 1 else x
 
 
-def integer_min_max(x: jax.Array, axes: Axes) -> list[jax.Array]:
-    """The smallest and largest integers along axes, which stay and may be empty."""
-    low, high = map(x.dtype.type, INTEGER_RANGE[x.dtype])
-
-    def one_by_one(x: jax.Array) -> list[jax.Array]:
-        return [x.min(axes, keepdims=True, initial=high), x.max(axes, keepdims=True, initial=low)]
-
-    return on_cpu(has_long_rows(x, axes), lambda x: integer_range(x, axes), one_by_one, x)
-
-
 def multiply(x: jax.Array, y: jax.Array) -> jax.Array:
-    return opaquely_negated(x) * opaquely_negated(y) if KIND[x.dtype] >= FLOAT else x * y
+    """XLA would turn a product with converted bools into a select, which hides NaN."""
+    return negate_verbatim(x) * negate_verbatim(y) if KIND[x.dtype] >= FLOAT else x * y
 
 
-def opaquely_negated(x: jax.Array) -> jax.Array:
-    """``-x``, in a form that XLA cannot see through.
-
-    It turns a product with converted bools into a select, which hides NaN.
-    """
+def negate_verbatim(x: jax.Array) -> jax.Array:
+    """``-x``, in a form that XLA does not simplify."""
     return -0.0 - x
 
 

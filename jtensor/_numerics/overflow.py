@@ -12,12 +12,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import Tracer
 from jtensor._arguments.dtypes import FLOAT32, INTEGER_RANGE, X64_HINT
-from jtensor._arguments.host import on_host
 from jtensor._arguments.types import Data
+from jtensor._arguments.views import host_view
 from jtensor._checking.require import Verdict, require
-from jtensor._numerics.elementwise import integer_min_max
 
 Wrapped = tuple[jax.Array, jax.Array | None]
 """A result, and where it did not overflow. None says that it cannot have."""
@@ -36,8 +34,7 @@ def is_near(wrapped: jax.Array, estimate: jax.Array) -> jax.Array:
 
 def largest_magnitude(x: jax.Array) -> jax.Array:
     """As a float32 scalar, for showing cheaply that nothing can overflow."""
-    low, high = (end.astype(FLOAT32).reshape(()) for end in integer_min_max(x.ravel(), (0,)))
-    return jnp.maximum(jnp.maximum(-low, high), 0)
+    return jnp.abs(x.astype(FLOAT32)).max(initial=0)
 
 
 def surely_fits(bound: jax.Array, dtype: np.dtype) -> jax.Array:
@@ -58,9 +55,8 @@ def require_no_overflow(
 
 def is_all_true(fits: jax.Array) -> bool:
     """On CPU, NumPy reads flags in place several times faster than XLA reduces them."""
-    if isinstance(fits, Tracer) or [each.platform for each in fits.devices()] != ["cpu"]:
-        return False
-    return bool(on_host(fits, "the result").all())
+    host = host_view(fits)
+    return host is not None and bool(host.all())
 
 
 def _last(*operands: Any) -> Any:

@@ -13,48 +13,47 @@ from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import FLOAT32, INTEGER_RANGE, working_dtype
 from jtensor._arguments.shapes import is_symbolic
 from jtensor._cpu.choosing import on_cpu, with_shortcut
-from jtensor._numerics.overflow import Wrapped, is_near, surely_fits
-from jtensor._numerics.wide_integers import Wide
+from jtensor._numerics.overflow import Wrapped, is_near, largest_magnitude, surely_fits
+from jtensor._numerics.wide_integers import DoubleWord
 
-# A backend may add up a whole row one term after another. Longer rows go in pieces.
-_LONG_ROW, _PIECE = 2**17, 2**11
+# A backend may add up a whole row one term after another. Longer rows go in chunks.
+_LONG_ROW, _CHUNK = 2**17, 2**11
 
 
 def float_product(x: jax.Array, y: jax.Array, precision: Any) -> jax.Array:
     """The product in the working dtype. It serves bools too."""
     options = {"precision": precision, "preferred_element_type": working_dtype(x.dtype)}
     length = x.shape[-1]
-    if not _goes_in_pieces(x, y):
+    if not _is_chunked(x, y):
         return jnp.matmul(x, y, **options)
     left, right = _as_matrices(x, y)
     shape = jax.eval_shape(jnp.matmul, x, y).shape
     if right.shape[-1] == 1:  # A sum takes care of its own accuracy.
         return (widened(left) * widened(right.mT)).sum(-1).reshape(shape)
-    whole = length - length % _PIECE
-    pieces = jnp.einsum(
+    whole = length - length % _CHUNK
+    chunks = jnp.einsum(
         "...ipk,...pkj->...pij",
-        left[..., :whole].reshape(*left.shape[:-1], whole // _PIECE, _PIECE),
-        right[..., :whole, :].reshape(*right.shape[:-2], whole // _PIECE, _PIECE, right.shape[-1]),
+        left[..., :whole].reshape(*left.shape[:-1], whole // _CHUNK, _CHUNK),
+        right[..., :whole, :].reshape(*right.shape[:-2], whole // _CHUNK, _CHUNK, right.shape[-1]),
         **options,
     )
     rest = jnp.matmul(left[..., whole:], right[..., whole:, :], **options)
-    return (pieces.sum(-3) + rest).reshape(shape)
+    return (chunks.sum(-3) + rest).reshape(shape)
 
 
 def full_precision() -> lax.Precision | None:
     """What full-width floats get, unless the user has set a default.
 
-    A CPU gives it unasked, and asking makes JAX 0.12 multiply by a vector up to 20 times slower.
+    A CPU always multiplies in full. Asking for it makes JAX 0.12 far slower beside a vector.
     """
     return lax.Precision.HIGHEST if jax.default_matmul_precision.value is None else None
 
 
 def full_width_product(x: jax.Array, y: jax.Array) -> jax.Array:
-    unasked, asked = (
-        functools.partial(float_product, precision=each) for each in (None, full_precision())
-    )
+    default = functools.partial(float_product, precision=None)
+    highest = functools.partial(float_product, precision=full_precision())
     has_vector = min(x.ndim, y.ndim) == 1 or 1 in (*x.shape[-2:], y.shape[-1])
-    return on_cpu(has_vector, unasked, asked, x, y)
+    return on_cpu(has_vector, default, highest, x, y)
 
 
 def integer_product(x: jax.Array, y: jax.Array) -> Wrapped:
@@ -68,9 +67,7 @@ def integer_product(x: jax.Array, y: jax.Array) -> Wrapped:
         return product.astype(dtype), fits
 
     # No sum of magnitudes in the product exceeds this.
-    bound = jnp.abs(x.astype(FLOAT32)).sum(-1).max(initial=0) * jnp.abs(y.astype(FLOAT32)).max(
-        initial=0
-    )
+    bound = jnp.abs(x.astype(FLOAT32)).sum(-1).max(initial=0) * largest_magnitude(y)
     small, operands = surely_fits(bound, word), (product, x, y, bound)
     exact = with_shortcut(small, lambda *_: jnp.ones(product.shape, bool), _is_exact, *operands)
     return product.astype(dtype), fits & exact
@@ -98,12 +95,12 @@ def _bfloat16_product_jvp(
 bfloat16_product.defjvp(_bfloat16_product_jvp, symbolic_zeros=True)
 
 
-def _goes_in_pieces(x: jax.Array, y: jax.Array) -> bool:
-    """The pieces' products must take less memory than the operands."""
+def _is_chunked(x: jax.Array, y: jax.Array) -> bool:
+    """The chunks' products must take less memory than the operands."""
     sizes = x.shape[-1], x.shape[-2] if x.ndim > 1 else 1, y.shape[-1] if y.ndim > 1 else 1
     if x.dtype == bool or any(map(is_symbolic, sizes)):
         return False
-    return sizes[0] >= _LONG_ROW and min(sizes[1:]) <= _PIECE // 32
+    return sizes[0] >= _LONG_ROW and min(sizes[1:]) <= _CHUNK // 32
 
 
 def _as_matrices(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -116,23 +113,23 @@ def _is_exact(product: jax.Array, x: jax.Array, y: jax.Array, bound: jax.Array) 
     Only then does the loop make any steps. It counts how often each sum wraps, term by term.
     """
     estimate = float_product(x.astype(FLOAT32), y.astype(FLOAT32), lax.Precision.HIGHEST)
-    roundings = _PIECE + 64 if _goes_in_pieces(x, y) else x.shape[-1] + 2
+    roundings = _CHUNK + 64 if _is_chunked(x, y) else x.shape[-1] + 2
     error = bound * jnp.minimum(jnp.asarray(roundings, FLOAT32) * 2.0**-23, 1)
     decided = error < 2.0 ** (8 * product.dtype.itemsize - 2)
     left, right = _as_matrices(x, y)
 
-    def add_term(k: jax.Array, total: tuple[Wide, jax.Array]) -> tuple[Wide, jax.Array]:
+    def add_term(k: jax.Array, total: tuple[DoubleWord, jax.Array]) -> tuple[DoubleWord, jax.Array]:
         """The sum has three words: the upper two as one integer, and the lowest."""
         column = lax.dynamic_slice_in_dim(left, k, 1, -1, allow_negative_indices=False)
         row = lax.dynamic_slice_in_dim(right, k, 1, -2, allow_negative_indices=False)
-        term = Wide.product(*jnp.broadcast_arrays(column, row))
+        term = DoubleWord.product(*jnp.broadcast_arrays(column, row))
         high, low = (each.reshape(product.shape) for each in term)
         low += total[1]
         carry = (low < total[1]).astype(low.dtype)
-        return total[0].plus(Wide.of((high + carry).astype(x.dtype))), low
+        return total[0].plus(DoubleWord.of((high + carry).astype(x.dtype))), low
 
-    zero = Wide.of(product * 0)
+    zero = DoubleWord.of(product * 0)
     upper, _ = lax.fori_loop(0, jnp.where(decided, 0, x.shape[-1]), add_term, (zero, zero.low))
-    sign = Wide.of(product).high
+    sign = DoubleWord.of(product).high
     exact = (upper.low == sign) & (upper.high == sign)
     return jnp.where(decided, is_near(product, estimate), exact)

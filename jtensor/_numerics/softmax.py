@@ -13,7 +13,7 @@ from jax import lax
 
 from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import INTEGER, INTEGER_RANGE, KIND, inexact_dtype
-from jtensor._numerics.elementwise import Axes, comparable, integer_min_max, masked
+from jtensor._numerics.elementwise import Axes, comparable, masked
 
 TINY = 2.0**-100
 """Keeps an empty row's sum of weights above 0. Every other row's is at least 1."""
@@ -29,7 +29,8 @@ def subtract_max(
     """
     dtype = inexact_dtype(x.dtype)
     if KIND[x.dtype] == INTEGER:
-        row_max = integer_min_max(masked(x, mask, INTEGER_RANGE[x.dtype][0]), axes)[1]
+        lowest = x.dtype.type(INTEGER_RANGE[x.dtype][0])
+        row_max = masked(x, mask, lowest).max(axes, keepdims=True, initial=lowest)
         distance = (row_max - x).astype(f"uint{8 * x.dtype.itemsize}")
         return masked(-distance.astype(dtype), mask, -np.inf), row_max.astype(dtype)
     scores = masked(comparable(convert(x, dtype)), mask, -np.inf)

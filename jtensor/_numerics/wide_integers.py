@@ -15,52 +15,54 @@ from jtensor._numerics.elementwise import true_divide
 from jtensor._numerics.overflow import Wrapped
 
 AddUp = Callable[[list[jax.Array]], list[jax.Array]]
-"""Takes the same sums of each of several arrays."""
+"""One reduction by addition, applied to each of several arrays."""
 
 
-class Wide(NamedTuple):
+class DoubleWord(NamedTuple):
     """An integer in two's complement, as two unsigned words."""
 
     high: jax.Array
     low: jax.Array
 
     @staticmethod
-    def of(word: jax.Array, shift: int = 0) -> "Wide":
+    def of(word: jax.Array, shift: int = 0) -> "DoubleWord":
         """``word * 2 ** shift``."""
         high = word >> (_bits(word.dtype) - 1 - shift) >> 1
-        return Wide(_unsigned(high), _unsigned(word) << shift)
+        return DoubleWord(_unsigned(high), _unsigned(word) << shift)
 
     @staticmethod
-    def product(x: jax.Array, y: jax.Array) -> "Wide":
+    def product(x: jax.Array, y: jax.Array) -> "DoubleWord":
         """By half words, because ``lax.mulhi`` does not compile on a mesh."""
         half = _bits(x.dtype) // 2
         (x_high, x_low), (y_high, y_low) = ((each >> half, each & 2**half - 1) for each in (x, y))
-        outer = Wide(_unsigned(x_high * y_high), _unsigned(x_low * y_low))
-        return outer.plus(Wide.of(x_high * y_low, half)).plus(Wide.of(x_low * y_high, half))
+        outer = DoubleWord(_unsigned(x_high * y_high), _unsigned(x_low * y_low))
+        return outer.plus(DoubleWord.of(x_high * y_low, half)).plus(
+            DoubleWord.of(x_low * y_high, half)
+        )
 
-    def plus(self, other: "Wide") -> "Wide":
+    def plus(self, other: "DoubleWord") -> "DoubleWord":
         low = self.low + other.low
-        return Wide(self.high + other.high + (low < other.low).astype(low.dtype), low)
+        return DoubleWord(self.high + other.high + (low < other.low).astype(low.dtype), low)
 
-    def minus(self, other: "Wide") -> "Wide":
+    def minus(self, other: "DoubleWord") -> "DoubleWord":
         borrow = (self.low < other.low).astype(self.low.dtype)
-        return Wide(self.high - other.high - borrow, self.low - other.low)
+        return DoubleWord(self.high - other.high - borrow, self.low - other.low)
 
     def narrowed(self, dtype: np.dtype) -> tuple[jax.Array, jax.Array]:
         """The value in ``dtype``, and where that is exact."""
         word = self.low.astype(f"{'uint' if dtype.kind == 'u' else 'int'}{_bits(self.low.dtype)}")
         low, high = INTEGER_RANGE[dtype]
         in_range = (word >= word.dtype.type(low)) & (word <= word.dtype.type(high))
-        return word.astype(dtype), (self.high == Wide.of(word).high) & in_range
+        return word.astype(dtype), (self.high == DoubleWord.of(word).high) & in_range
 
     def as_float(self, dtype: np.dtype) -> jax.Array:
         # With the low word signed too, a small negative value is no difference of large ones.
         low = self.low.astype(f"int{_bits(self.low.dtype)}")
-        high = (self.high - Wide.of(low).high).astype(low.dtype)
+        high = (self.high - DoubleWord.of(low).high).astype(low.dtype)
         return high.astype(dtype) * 2.0 ** _bits(low.dtype) + low.astype(dtype)
 
 
-def exact_total(add_up: AddUp, values: jax.Array, most: Size) -> Wide:
+def exact_total(add_up: AddUp, values: jax.Array, most: Size) -> DoubleWord:
     """Sums of at most ``most`` values each, by adding digits too short to overflow a word."""
     words = values.astype(sum_dtype(values.dtype))
     width = _digit_width(words.dtype, most)
@@ -68,7 +70,7 @@ def exact_total(add_up: AddUp, values: jax.Array, most: Size) -> Wide:
     digit = np.array(2**width - 1, f"uint{_bits(words.dtype)}")
     lower = [_unsigned(words >> shift) & digit for shift in shifts[:-1]]
     sums = add_up([*lower, words >> shifts[-1]])
-    return functools.reduce(Wide.plus, map(Wide.of, sums, shifts))
+    return functools.reduce(DoubleWord.plus, map(DoubleWord.of, sums, shifts))
 
 
 def exact_sum(add_up: AddUp, values: jax.Array, most: Size) -> Wrapped:
@@ -82,12 +84,12 @@ def sum_always_fits(dtype: np.dtype, most: Size) -> bool:
     return _bits(dtype) <= _digit_width(sum_dtype(dtype), most)
 
 
-def exact_mean(total: Wide, count: jax.Array, source: np.dtype) -> jax.Array:
+def exact_mean(total: DoubleWord, count: jax.Array, source: np.dtype) -> jax.Array:
     """Divide a sum of ``source`` values into a float: a whole part, and then the remainder."""
     count = jnp.broadcast_to(jnp.maximum(count, 1), total.low.shape)
     word, dtype = sum_dtype(source), inexact_dtype(source)
     whole = (total.as_float(dtype) / count.astype(dtype)).astype(word)
-    remainder = total.minus(Wide.product(whole, count.astype(word)))
+    remainder = total.minus(DoubleWord.product(whole, count.astype(word)))
     return whole.astype(dtype) + true_divide(remainder.as_float(dtype), count.astype(dtype))
 
 

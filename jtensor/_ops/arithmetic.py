@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jtensor._arguments.arrays import as_operand, as_operands, everyday_operands
-from jtensor._arguments.casts import convert
+from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import (
     BOOL,
     FLOAT,
@@ -50,7 +50,7 @@ def add(x: Operand, y: Operand) -> jax.Array:
         >>> jt.add(jnp.array([1, 2]), 0.5)
         Array([1.5, 2.5], dtype=float32)
     """
-    return _apply(_add, x, y, "{0} + {1}")
+    return _apply(_add, x, y)
 
 
 def sub(x: Operand, y: Operand) -> jax.Array:
@@ -67,7 +67,7 @@ def sub(x: Operand, y: Operand) -> jax.Array:
         >>> jt.sub(10, jnp.array([1, 2]))
         Array([9, 8], dtype=int32)
     """
-    return _apply(_sub, x, y, "{0} - {1}")
+    return _apply(_sub, x, y)
 
 
 def mul(x: Operand, y: Operand) -> jax.Array:
@@ -85,7 +85,9 @@ def mul(x: Operand, y: Operand) -> jax.Array:
         >>> jt.mul(jnp.array([0.001, 0], "float16"), 1e5).tolist()
         [100.0625, 0.0]
     """
-    return _apply(_mul, x, y, "{0} * {1}")
+    if x is y and everyday_operands(x, y):
+        return _square(x)
+    return _apply(_mul, x, y)
 
 
 def div(x: Operand, y: Operand) -> jax.Array:
@@ -127,11 +129,14 @@ def pow(x: Operand, y: Operand) -> jax.Array:
     if kind_of(base) >= FLOAT and kind_of(exponent) == INTEGER and hasattr(exponent, "dtype"):
         # An integer exponent is no promotion, even to a strict JAX.
         dtype = as_operands(base, 0)[2]
-        base, fits = _typed(base, dtype, "x")
+        base, fits = _checked_scalar(base, dtype, "x")
         return poisoned(_float_pow(base, exponent, None, dtype), fits, inherited(exponent))
     base, rounded, dtype = as_operands(base, exponent)
     if KIND[dtype] >= FLOAT:
-        (base, base_fits), (rounded, fits) = _typed(base, dtype, "x"), _typed(rounded, dtype, "y")
+        (base, base_fits), (rounded, fits) = (
+            _checked_scalar(base, dtype, "x"),
+            _checked_scalar(rounded, dtype, "y"),
+        )
         power = _float_pow(base, rounded, is_large_and_odd or None, dtype)
         return poisoned(power, base_fits, fits, inherited(base, rounded))
     dtype = default_dtype(INTEGER) if KIND[dtype] == BOOL else dtype
@@ -172,22 +177,27 @@ def minimum(x: Operand, y: Operand) -> jax.Array:
     return _apply(_minimum, x, y)
 
 
-def _apply(operation: Kernel, x: Any, y: Any, formula: str = "") -> jax.Array:
-    """Run a kernel in the common dtype. One that can overflow has a ``formula`` for the error."""
+def _apply(operation: Kernel, x: Any, y: Any) -> jax.Array:
+    """Run a kernel in the operands' common dtype, and check what could go wrong in it."""
     if pair := everyday_operands(x, y):
         return operation(*pair)
     x, y, dtype = as_operands(x, y)
     dtype = inexact_dtype(dtype) if operation is _div else dtype
-    (left, x_fits), (right, y_fits) = _typed(x, dtype, "x"), _typed(y, dtype, "y")
-    result = operation(left, right) if dtype == left.dtype else operation(left, right, dtype=dtype)
-    fits = None
-    if formula and KIND[dtype] == INTEGER:
-        result, fits = result[0], require_no_overflow(result, formula, left, right)
+    (left, x_fits), (right, y_fits) = _checked_scalar(x, dtype, "x"), _checked_scalar(y, dtype, "y")
+    if KIND[dtype] == INTEGER and operation in _CAN_OVERFLOW:
+        integer_operation, formula = _CAN_OVERFLOW[operation]
+        wrapped = _on_integers(left, right, integer_operation, dtype)
+        result, fits = wrapped[0], require_no_overflow(wrapped, formula, left, right)
+    else:
+        result, fits = operation(left, right, dtype=dtype), None
     return poisoned(result, x_fits, y_fits, fits, inherited(x, y))
 
 
 def _pow_of_integers(x: Any, y: Any, dtype: np.dtype) -> jax.Array:
-    (base, base_fits), (exponent, fits) = _typed(x, dtype, "x"), _typed(y, dtype, "y")
+    (base, base_fits), (exponent, fits) = (
+        _checked_scalar(x, dtype, "x"),
+        _checked_scalar(y, dtype, "y"),
+    )
     wrapped = _integer_pow(base, exponent, dtype)
     verdicts = []
     if not is_all_true(wrapped[1]):
@@ -196,18 +206,16 @@ def _pow_of_integers(x: Any, y: Any, dtype: np.dtype) -> jax.Array:
     return poisoned(wrapped[0], base_fits, fits, *verdicts, inherited(x, y))
 
 
-def _typed(operand: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdict]:
+def _checked_scalar(operand: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdict]:
     return storable(operand, working_dtype(dtype), name) if is_weak(operand) else (operand, None)
 
 
-def _elementwise(name: str, operation: Operation, can_overflow: bool = False) -> Kernel:
+def _elementwise(name: str, operation: Operation) -> Kernel:
     """A kernel that broadcasts, works in float32 or wider, and rounds once."""
 
-    def body(x: jax.Array, y: jax.Array, *, dtype: np.dtype | None = None) -> jax.Array | Wrapped:
+    def body(x: jax.Array, y: jax.Array, *, dtype: np.dtype | None = None) -> jax.Array:
         dtype = x.dtype if dtype is None else dtype
         x, y = broadcast_together(working_dtype(dtype), x=x, y=y)
-        if can_overflow and KIND[dtype] == INTEGER:
-            return with_estimate(operation, x, y)
         return convert(operation(x, y), dtype)
 
     body.__name__ = body.__qualname__ = name
@@ -221,7 +229,7 @@ def _subtract(x: jax.Array, y: jax.Array) -> jax.Array:
     return x - y
 
 
-def _extreme_of_two(beats: Operation) -> Operation:
+def _select_by(is_preferred: Operation) -> Operation:
     """Choose with selects.
 
     XLA's own ``max`` can drop NaN on CPU when it is fused into a sum, and its gradient's product
@@ -229,7 +237,7 @@ def _extreme_of_two(beats: Operation) -> Operation:
     """
 
     def pick(x: jax.Array, y: jax.Array) -> jax.Array:
-        return jnp.where(beats(x, y) | (x != x), x, y)
+        return jnp.where(is_preferred(x, y) | (x != x), x, y)
 
     differentiable = jax.custom_jvp(pick)
 
@@ -247,12 +255,28 @@ def _extreme_of_two(beats: Operation) -> Operation:
     return operation
 
 
-_add = _elementwise("_add", jnp.add, can_overflow=True)
-_sub = _elementwise("_sub", _subtract, can_overflow=True)
-_mul = _elementwise("_mul", multiply, can_overflow=True)
+_add = _elementwise("_add", jnp.add)
+_sub = _elementwise("_sub", _subtract)
+_mul = _elementwise("_mul", multiply)
 _div = _elementwise("_div", true_divide)
-_maximum = _elementwise("_maximum", _extreme_of_two(jnp.greater))
-_minimum = _elementwise("_minimum", _extreme_of_two(jnp.less))
+_maximum = _elementwise("_maximum", _select_by(jnp.greater))
+_minimum = _elementwise("_minimum", _select_by(jnp.less))
+_CAN_OVERFLOW: dict[Kernel, tuple[Operation, str]] = {
+    _add: (jnp.add, "{0} + {1}"),
+    _sub: (jnp.subtract, "{0} - {1}"),
+    _mul: (jnp.multiply, "{0} * {1}"),
+}
+
+
+@kernel("operation", "dtype")
+def _on_integers(x: jax.Array, y: jax.Array, operation: Operation, dtype: np.dtype) -> Wrapped:
+    return with_estimate(operation, *broadcast_together(dtype, x=x, y=y))
+
+
+@kernel()
+def _square(x: jax.Array) -> jax.Array:
+    """Without `multiply`'s guard, which a square does not need, XLA sees a sum of squares."""
+    return convert(jnp.square(widened(x)), x.dtype)
 
 
 def _is_not_negative(exponent: Data) -> Data:

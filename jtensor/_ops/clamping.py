@@ -34,7 +34,7 @@ from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
 from jtensor._kernels import kernel, like_first
-from jtensor._numerics.elementwise import spread
+from jtensor._numerics.elementwise import broadcast_as
 
 
 def clamp(x: Operand, min: Operand | None = None, max: Operand | None = None) -> jax.Array:
@@ -57,10 +57,10 @@ def clamp(x: Operand, min: Operand | None = None, max: Operand | None = None) ->
         >>> jt.clamp(jnp.array([10, 200], "uint8"), 20, 256)
         Array([ 20, 200], dtype=uint8)
     """
-    return _limited(as_operand(x, "x"), min, max)
+    return _clamp_operand(as_operand(x, "x"), min, max)
 
 
-def _limited(x: Any, min: Any, max: Any) -> jax.Array:
+def _clamp_operand(x: Any, min: Any, max: Any) -> jax.Array:
     if type(x) in NUMBER_TYPES:
         bounds = [as_operand(bound, "each bound") for bound in (min, max) if bound is not None]
         x = storable(x, arithmetic_dtype([x, *bounds], "x, min and max"), "x")[0]
@@ -70,7 +70,7 @@ def _limited(x: Any, min: Any, max: Any) -> jax.Array:
     low, high = plain_scalar(min, dtype), plain_scalar(max, dtype)
     plain = (low is None) == (min is None) and (high is None) == (max is None)
     if plain and (min is None or max is None or min <= max):
-        return _clamped(x, low, high, dtype)
+        return _run_clamp(x, low, high, dtype)
     given = {
         name: _as_bound(bound, name, dtype)
         for name, bound in (("min", min), ("max", max))
@@ -78,13 +78,13 @@ def _limited(x: Any, min: Any, max: Any) -> jax.Array:
     }
     broadcast_shape(x=x.shape, **{name: bound.shape for name, bound in given.items()})
     dtype = _result_dtype(x.dtype, list(given.values()))
-    low, low_fits = _usable(given.get("min"), dtype, "min")
-    high, high_fits = _usable(given.get("max"), dtype, "max")
+    low, low_fits = _checked_bound(given.get("min"), dtype, "min")
+    high, high_fits = _checked_bound(given.get("max"), dtype, "max")
     ordered = None
     if low is not None and high is not None:
         message = "min must not exceed max, got {0} and {1}"
         ordered = require(_are_ordered, list(given.values()), ValueError, message, dtype)
-    return poisoned(_clamped(x, low, high, dtype), low_fits, high_fits, ordered)
+    return poisoned(_run_clamp(x, low, high, dtype), low_fits, high_fits, ordered)
 
 
 def _as_bound(value: Any, name: str, dtype: np.dtype) -> Any:
@@ -108,13 +108,13 @@ def _result_dtype(dtype: np.dtype, bounds: list[Any]) -> np.dtype:
     return dtype
 
 
-def _usable(bound: Any, dtype: np.dtype, name: str) -> tuple[Data | None, Verdict]:
+def _checked_bound(bound: Any, dtype: np.dtype, name: str) -> tuple[Data | None, Verdict]:
     if bound is None:
         return None, None
     verdict = None
     if not always_fits(bound.dtype, dtype, Cast.ROUND):
         message = misfit_message(name, dtype, Cast.ROUND)
-        verdict = require(_is_usable, [bound], ValueError, message, dtype, name == "min")
+        verdict = require(_is_valid_bound, [bound], ValueError, message, dtype, name == "min")
     if isinstance(bound, jax.Array):
         return bound, verdict
     with np.errstate(all="ignore"):
@@ -128,7 +128,7 @@ def _in_dtype(bound: Any, dtype: np.dtype) -> Any:
     return saturate(bound, dtype)
 
 
-def _is_usable(bound: Any, dtype: np.dtype, is_lower: bool) -> Any:
+def _is_valid_bound(bound: Any, dtype: np.dtype, is_lower: bool) -> Any:
     """A bound either fits, or lies beyond the dtype's range on the side where it never applies."""
     bound = widened(bound)
     harmless = bound < 0 if is_lower else bound > 0
@@ -141,7 +141,7 @@ def _are_ordered(low: Any, high: Any, dtype: np.dtype) -> Any:
     return ~(_in_dtype(low, dtype) > _in_dtype(high, dtype))
 
 
-def _clamped(x: Data, low: Data | None, high: Data | None, dtype: np.dtype) -> jax.Array:
+def _run_clamp(x: Data, low: Data | None, high: Data | None, dtype: np.dtype) -> jax.Array:
     # Each host argument costs a transfer, so two scalars travel together.
     if type(low) is np.ndarray and type(high) is np.ndarray and low.ndim == high.ndim == 0:
         return _clamp_between(x, np.array((low, high)), dtype)
@@ -159,10 +159,10 @@ def _clamp(
 ) -> jax.Array:
     require_real(dtype, "x")
     shape = jnp.broadcast_shapes(*(each.shape for each in (x, low, high) if each is not None))
-    x = spread(x, dtype, shape)
+    x = broadcast_as(x, dtype, shape)
     # Selects: XLA's max can drop NaN on CPU, and turns an infinite gradient into NaN.
     for bound, exceeds in ((low, jnp.less), (high, jnp.greater)):
         if bound is not None:
-            bound = spread(_in_dtype(bound, dtype), dtype, shape)
+            bound = broadcast_as(_in_dtype(bound, dtype), dtype, shape)
             x = jnp.where(exceeds(x, bound) | (bound != bound), bound, x)
     return x

@@ -45,7 +45,8 @@ _MIRRORED: dict[Relation, Relation] = {
     operator.gt: operator.lt,
     operator.ge: operator.le,
 }
-# Where a value lies beside its anchor, the nearest integer that a dtype holds.
+# To compare any value with integers exactly, it is split into the nearest integer that their
+# dtype holds, and the side of that integer on which it lies.
 _BELOW, _AT, _ABOVE, _UNORDERED = range(4)
 
 
@@ -138,18 +139,18 @@ def _compare(relation: Relation, x: Any, y: Any) -> jax.Array:
     # Beside half precision, a number must still be rounded.
     if (pair := everyday_operands(x, y)) and (pair[1] is y or x.dtype == FLOAT32):
         return _compare_arrays(*pair, relation)
-    x, y = _as_side(x, "x"), _as_side(y, "y")
+    x, y = _as_operand(x, "x"), _as_operand(y, "y")
     if relation not in (operator.eq, operator.ne):
         for side, name in ((x, "x"), (y, "y")):
             if kind_of(side) == COMPLEX:
                 require_real(default_dtype(COMPLEX), name)
-    if isinstance(x, jax.Array) or not _suits_the_right(x, y):
+    if isinstance(x, jax.Array) or not _is_read_in_dtype_of(x, y):
         return _compare_in_order(relation, x, y, "x", "y")
     return _compare_in_order(_MIRRORED[relation], y, x, "y", "x")
 
 
-def _suits_the_right(side: Any, other: Any) -> bool:
-    """True for a host operand that is best read in the light of the other, and not narrowed."""
+def _is_read_in_dtype_of(side: Any, other: Any) -> bool:
+    """True for a host operand that narrowing could change, so the other's dtype decides."""
     if type(side) in NUMBER_TYPES:
         return True
     is_integer = type(other) not in NUMBER_TYPES and KIND[other.dtype] <= INTEGER
@@ -171,17 +172,19 @@ def _compare_in_order(relation: Relation, x: Any, y: Any, x_name: str, y_name: s
     x = as_array(x, x_name)
     if has_number:
         return _compare_with_number(relation, x, y)
-    if not isinstance(y, jax.Array) and _suits_the_right(y, x):
+    if not isinstance(y, jax.Array) and _is_read_in_dtype_of(y, x):
         if y.ndim == 0:
             return _compare_with_number(relation, x, y.item())
         with np.errstate(all="ignore"):
-            return _compare_with_anchors(x, *_anchors(y, _integer_dtype(x.dtype)), relation)
+            return _compare_with_integers(
+                x, *_nearest_integers(y, _integer_dtype(x.dtype)), relation
+            )
     rounds_x = is_scalar(x) and not is_scalar(y) and KIND[y.dtype] >= FLOAT
     rounds_y = is_scalar(y) and not is_scalar(x) and KIND[x.dtype] >= FLOAT
     return _compare_arrays(x, as_array(y, y_name), relation, rounds_x=rounds_x, rounds_y=rounds_y)
 
 
-def _as_side(value: Any, name: str) -> Any:
+def _as_operand(value: Any, name: str) -> Any:
     if type(value) in NUMBER_TYPES:
         return value
     source = as_source(value, name)
@@ -191,7 +194,9 @@ def _as_side(value: Any, name: str) -> Any:
 def _compare_with_number(relation: Relation, array: Data, number: Any) -> jax.Array:
     dtype = array.dtype
     if KIND[dtype] <= INTEGER:
-        return _compare_with_anchor(array, _anchor(number, _integer_dtype(dtype)), relation)
+        return _compare_with_integer(
+            array, _nearest_integer(number, _integer_dtype(dtype)), relation
+        )
     rounded = plain_scalar(number, dtype)
     if rounded is None:
         wide = np.asarray(number if type(number) is complex else number_as_float64(number, dtype))
@@ -215,18 +220,18 @@ def _rounded(scalar: Any, dtype: np.dtype) -> Any:
     return namespace(scalar).where(rounded != rounded, convert(scalar, rounded.dtype), rounded)
 
 
-def _anchor(number: Any, dtype: np.dtype) -> np.ndarray:
-    """A number's anchor in ``dtype``, and the side of it that the number is on."""
+def _nearest_integer(number: Any, dtype: np.dtype) -> np.ndarray:
+    """The nearest integer in ``dtype`` and the side, as one array."""
     if number != number or number.imag:
         return np.array([0, _UNORDERED], dtype)
     smallest, largest = INTEGER_RANGE[dtype]
     number = number.real
-    anchor = math.floor(min(max(number, smallest), largest))
-    return np.array([anchor, _AT + (number > anchor) - (number < anchor)], dtype)
+    nearest = math.floor(min(max(number, smallest), largest))
+    return np.array([nearest, _AT + (number > nearest) - (number < nearest)], dtype)
 
 
-def _anchors(values: Data, dtype: np.dtype) -> tuple[Any, Any]:
-    """As `_anchor`, for each element of an array."""
+def _nearest_integers(values: Data, dtype: np.dtype) -> tuple[Any, Any]:
+    """As `_nearest_integer`, for each element of an array."""
     xp = namespace(values)
     real = widened(values.real if KIND[values.dtype] == COMPLEX else values)
     whole = xp.floor(real) if KIND[real.dtype] == FLOAT else real
@@ -238,23 +243,29 @@ def _anchors(values: Data, dtype: np.dtype) -> tuple[Any, Any]:
     return saturate(whole, dtype), xp.where(unordered, _UNORDERED, side)
 
 
-def _relate(relation: Relation, x: jax.Array, anchor: jax.Array, side: jax.Array) -> jax.Array:
-    result = jnp.where(x == anchor, relation(_AT, side), relation(x, anchor))
+def _compare_by_nearest(
+    relation: Relation, x: jax.Array, nearest: jax.Array, side: jax.Array
+) -> jax.Array:
+    result = jnp.where(x == nearest, relation(_AT, side), relation(x, nearest))
     return jnp.where(side == _UNORDERED, relation is operator.ne, result)
 
 
 @kernel("relation", layout=like_first)
-def _compare_with_anchor(x: jax.Array, anchored: jax.Array, relation: Relation) -> jax.Array:
-    return _relate(relation, x.astype(anchored.dtype), anchored[0], anchored[1])
+def _compare_with_integer(
+    x: jax.Array, nearest_and_side: jax.Array, relation: Relation
+) -> jax.Array:
+    return _compare_by_nearest(
+        relation, x.astype(nearest_and_side.dtype), nearest_and_side[0], nearest_and_side[1]
+    )
 
 
 @kernel("relation")
-def _compare_with_anchors(
-    x: jax.Array, anchors: jax.Array, sides: jax.Array, relation: Relation
+def _compare_with_integers(
+    x: jax.Array, nearest: jax.Array, sides: jax.Array, relation: Relation
 ) -> jax.Array:
-    shape = broadcast_shape(x=x.shape, y=anchors.shape)
-    operands = x.astype(anchors.dtype), anchors, sides
-    return _relate(relation, *(jnp.broadcast_to(each, shape) for each in operands))
+    shape = broadcast_shape(x=x.shape, y=nearest.shape)
+    operands = x.astype(nearest.dtype), nearest, sides
+    return _compare_by_nearest(relation, *(jnp.broadcast_to(each, shape) for each in operands))
 
 
 @kernel("relation")
@@ -273,8 +284,8 @@ def _compare_arrays(
     if x.dtype == y.dtype:
         return relation(x, y)
     if KIND[x.dtype] == INTEGER:
-        return _relate(relation, x, *_anchors(y, x.dtype))
+        return _compare_by_nearest(relation, x, *_nearest_integers(y, x.dtype))
     if KIND[y.dtype] == INTEGER:
-        return _relate(_MIRRORED[relation], y, *_anchors(x, y.dtype))
+        return _compare_by_nearest(_MIRRORED[relation], y, *_nearest_integers(x, y.dtype))
     common = np.promote_types(working_dtype(x.dtype), working_dtype(y.dtype))
     return relation(convert(x, common), convert(y, common))

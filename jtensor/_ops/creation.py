@@ -27,7 +27,7 @@ from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import as_scalar, storable, storable_scalar
 from jtensor._kernels import kernel
-from jtensor._numerics.elementwise import placed_like, spread
+from jtensor._numerics.elementwise import broadcast_as, placed_like
 from jtensor._ops.conversion import cast
 from jtensor._placing import build_on
 
@@ -307,13 +307,13 @@ def _with_gradient(values: Data, dtype: np.dtype, requires_grad: bool) -> Data:
 
 @kernel("shape", "dtype")
 def filled(value: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
-    return spread(value, dtype, shape)
+    return broadcast_as(value, dtype, shape)
 
 
 @kernel("dtype")
 def _full_like(template: jax.Array, value: jax.Array, dtype: np.dtype | None) -> jax.Array:
     dtype = template.dtype if dtype is None else dtype
-    return placed_like(template, spread(value, dtype, template.shape))
+    return placed_like(template, broadcast_as(value, dtype, template.shape))
 
 
 @kernel("constant", "dtype")

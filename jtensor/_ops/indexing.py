@@ -31,7 +31,7 @@ from jtensor._checking.storing import movable, storable, storable_scalar
 from jtensor._kernels import Kernel, Spec, kernel, like_first, spec_of
 from jtensor._numerics.accumulating import add_at
 from jtensor._numerics.addressing import Indexer, across, along
-from jtensor._numerics.elementwise import spread
+from jtensor._numerics.elementwise import broadcast_as
 from jtensor._numerics.overflow import Wrapped, require_no_overflow
 from jtensor._numerics.take import take
 
@@ -206,6 +206,7 @@ def _write(
 
 
 def unchecked(indices: Any, size: Size, mode: str) -> Data:
+    """Indices as a kernel's input, with no check of their range."""
     if mode == "wrap" and not isinstance(indices, jax.Array) and not is_symbolic(size) and size:
         # Before narrowing, which would change the remainder.
         wide = indices.astype(np.int64) if indices.itemsize < 8 else indices
@@ -225,12 +226,12 @@ def resolved(indices: jax.Array, size: Size, mode: str) -> jax.Array:
     return jnp.clip(indices, 0, size - 1) if mode == "clip" else indices
 
 
-def _corner_for(x: jax.Array, indices: jax.Array, axis: int) -> Shape:
+def _reachable_shape(x: jax.Array, indices: jax.Array, axis: int) -> Shape:
     """The part of ``x`` that indices along ``axis`` can reach."""
     if indices.ndim == x.ndim:
-        corner = replace_size(indices.shape, axis, x.shape[axis])
-        if all(map(at_least, x.shape, corner)):
-            return corner
+        reachable = replace_size(indices.shape, axis, x.shape[axis])
+        if all(map(at_least, x.shape, reachable)):
+            return reachable
     raise error(
         ValueError,
         f"indices must have the rank of x and fit in its shape {x.shape} on every axis but {axis}, "
@@ -250,8 +251,8 @@ def _take(
     result = take(indexer, x, indices)
     if fill is None:
         return result
-    inside = indexer.spread((indices >= 0) & (indices < size), result.shape)
-    return jnp.where(inside, result, spread(fill, x.dtype, result.shape))
+    inside = indexer.broadcast((indices >= 0) & (indices < size), result.shape)
+    return jnp.where(inside, result, broadcast_as(fill, x.dtype, result.shape))
 
 
 def _gather_layout(
@@ -273,7 +274,7 @@ def _select_layout(
 def _gather(
     x: jax.Array, indices: jax.Array, fill: jax.Array | None, axis: int, mode: str
 ) -> jax.Array:
-    return _take(along(axis), _crop(x, _corner_for(x, indices, axis)), indices, fill, mode)
+    return _take(along(axis), _crop(x, _reachable_shape(x, indices, axis)), indices, fill, mode)
 
 
 @kernel("axis", "mode", layout=_select_layout)
@@ -287,15 +288,15 @@ def _index_select(
 def _scatter_add(
     x: jax.Array, indices: jax.Array, values: jax.Array, axis: int, mode: str
 ) -> Wrapped:
-    corner = _corner_for(x, indices, axis)
+    reachable = _reachable_shape(x, indices, axis)
     if values.ndim == indices.ndim and values.shape != indices.shape:
         sizes = zip(values.shape, indices.shape, strict=True)
         values = _crop(values, tuple(m if n != 1 and at_least(n, m) else n for n, m in sizes))
     require_broadcasts_to(values.shape, indices.shape, "values")
-    values = spread(values, working_dtype(x.dtype), indices.shape)
+    values = broadcast_as(values, working_dtype(x.dtype), indices.shape)
     indices = resolved(indices, x.shape[axis], mode)
-    updated, fits = add_at(along(axis), _crop(x, corner), indices, values)
-    if corner != x.shape:
+    updated, fits = add_at(along(axis), _crop(x, reachable), indices, values)
+    if reachable != x.shape:
         updated = lax.dynamic_update_slice(x, updated, (0,) * x.ndim)
     return updated, fits
 
@@ -306,5 +307,5 @@ def _index_add(
 ) -> Wrapped:
     shape = replace_size(x.shape, axis, *indices.shape)
     require_broadcasts_to(values.shape, shape, "values")
-    values = spread(values, working_dtype(x.dtype), shape)
+    values = broadcast_as(values, working_dtype(x.dtype), shape)
     return add_at(across(axis), x, resolved(indices, x.shape[axis], mode), values)

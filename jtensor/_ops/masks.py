@@ -14,7 +14,7 @@ from jtensor._arguments.types import ArrayLike, Data, Operand
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.storing import movable, storable
 from jtensor._kernels import kernel, like_operands
-from jtensor._numerics.elementwise import spread
+from jtensor._numerics.elementwise import broadcast_as
 
 
 def where(mask: ArrayLike | bool, x: Operand, y: Operand) -> jax.Array:
@@ -93,7 +93,7 @@ def full_size(mask: jax.Array | None, x: jax.Array) -> jax.Array | None:
 def _where(mask: jax.Array, x: jax.Array, y: jax.Array, dtype: np.dtype) -> jax.Array:
     shape = broadcast_shape(mask=mask.shape, x=x.shape, y=y.shape)
     return jnp.where(
-        jnp.broadcast_to(mask, shape), spread(x, dtype, shape), spread(y, dtype, shape)
+        jnp.broadcast_to(mask, shape), broadcast_as(x, dtype, shape), broadcast_as(y, dtype, shape)
     )
 
 

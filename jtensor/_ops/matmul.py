@@ -17,7 +17,7 @@ from jtensor._arguments.types import ArrayLike
 from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._kernels import Spec, kernel, spec_of
-from jtensor._numerics.elementwise import opaquely_negated
+from jtensor._numerics.elementwise import negate_verbatim
 from jtensor._numerics.overflow import Wrapped, require_no_overflow
 from jtensor._numerics.products import (
     bfloat16_product,
@@ -102,4 +102,4 @@ def _matmul(x: jax.Array, y: jax.Array, precision: PrecisionLike | None) -> Wrap
 
 def _as_factor(operand: jax.Array, dtype: np.dtype) -> jax.Array:
     factor = convert(operand, dtype)
-    return -opaquely_negated(factor) if operand.dtype == bool and KIND[dtype] >= FLOAT else factor
+    return -negate_verbatim(factor) if operand.dtype == bool and KIND[dtype] >= FLOAT else factor

@@ -26,10 +26,9 @@ from jtensor._arguments.shapes import (
 from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike, Operand, Shape, Size
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
-from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu
-from jtensor._cpu.copies import on_bits
+from jtensor._cpu.copies import copy_bits
 from jtensor._kernels import kernel
-from jtensor._numerics.elementwise import copying, placed_like, spread
+from jtensor._numerics.elementwise import broadcast_as, placed_like, with_float32_gradient
 
 Widths = tuple[tuple[Size, Size], ...]
 Side: TypeAlias = Literal["right", "left"]
@@ -210,7 +209,7 @@ def _pad(x: jax.Array, value: jax.Array, widths: Widths) -> jax.Array:
     padded = lax.pad(x, np.zeros((), x.dtype), config)
     inside = lax.pad(jnp.ones(x.shape, bool), False, config)
     # lax.pad would find the value's gradient as a difference of two sums, which cancels badly.
-    return jnp.where(inside, padded, spread(value, x.dtype, padded.shape))
+    return jnp.where(inside, padded, broadcast_as(value, x.dtype, padded.shape))
 
 
 @kernel("shape", "name")
@@ -238,9 +237,7 @@ def _pad_with_copies(x: jax.Array, widths: Widths, mode: str) -> jax.Array:
             x = lax.concatenate([head, x, _margin(x, x.shape[axis], after, axis, mode)], axis)
         return x
 
-    tuned = functools.partial(on_bits, copy)
-    worthwhile = x.dtype == jnp.bfloat16 and is_large_and_unsharded(x)
-    return copying(functools.partial(on_cpu, worthwhile, tuned, copy), x)
+    return with_float32_gradient(functools.partial(copy_bits, copy), x)
 
 
 def _margin(x: jax.Array, start: Size, width: Size, axis: int, mode: str) -> jax.Array:

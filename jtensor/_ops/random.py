@@ -1,6 +1,5 @@
 """Random arrays. Half precision is drawn in float32 and rounded once."""
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeGuard
 
@@ -13,15 +12,14 @@ from jtensor._arguments.casts import Cast, convert, fits, namespace, widened
 from jtensor._arguments.dtypes import BOOL, FLOAT, KIND, as_dtype, default_dtype, working_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.random_keys import as_key, typed_key
-from jtensor._arguments.shapes import as_shape, require_allocatable, require_broadcasts_to
+from jtensor._arguments.shapes import as_shape, require_broadcasts_to
 from jtensor._arguments.types import Data, DeviceLike, DTypeLike, IntsLike, KeyLike, Operand, Shape
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
-from jtensor._cpu.choosing import on_cpu
-from jtensor._cpu.draws import has_unrolled_bits, unrolled_bits
 from jtensor._kernels import kernel
-from jtensor._numerics.elementwise import spread
+from jtensor._numerics.elementwise import broadcast_as
+from jtensor._numerics.random_draws import normal, random_bits, uniform
 from jtensor._placing import build_on
 
 # Above this many steps of a uniform draw, a probability is met to one part in as many.
@@ -62,8 +60,8 @@ def rand(
     """
     dtype, shape = _float_dtype(dtype), as_shape(shape, "shape")
     plain = (
-        _is_modest(low)
-        and _is_modest(high)
+        _is_small_number(low)
+        and _is_small_number(high)
         and high - low >= 0.01
         and (low <= 0 <= high or dtype.itemsize >= 4)
     )
@@ -107,10 +105,12 @@ def randn(
         3.0
     """
     dtype, shape = _float_dtype(dtype), as_shape(shape, "shape")
-    plain = _is_modest(mean) and _is_modest(std) and std >= 0
+    plain = _is_small_number(mean) and _is_small_number(std) and std >= 0
     message = "mean and std must be finite in {dtype} and std not negative, got {{0}} and {{1}}"
     moments = {"mean": mean, "std": std}
-    inputs, verdicts = _parameters(moments, dtype, shape, None if plain else _is_normal, message)
+    inputs, verdicts = _parameters(
+        moments, dtype, shape, None if plain else _is_mean_and_std, message
+    )
     draws = build_on(device, shape, _randn, as_key(key), *inputs, shape, dtype)
     return poisoned(draws, *verdicts)
 
@@ -145,7 +145,7 @@ def bernoulli(
     """
     dtype = default_dtype(BOOL) if dtype is None else as_dtype(dtype)
     shape = as_shape(shape, "shape")
-    test = None if _is_modest(p) and 0 <= p <= 1 else _is_probability
+    test = None if _is_small_number(p) and 0 <= p <= 1 else _is_probability
     message = "p must be from 0 to 1, got {{0}}"
     inputs, verdicts = _parameters({"p": p}, default_dtype(FLOAT), shape, test, message)
     draws = build_on(device, shape, _bernoulli, as_key(key), *inputs, shape, dtype)
@@ -159,7 +159,7 @@ def _float_dtype(dtype: DTypeLike | None) -> np.dtype:
     return dtype
 
 
-def _is_modest(value: Any) -> TypeGuard[float]:
+def _is_small_number(value: Any) -> TypeGuard[float]:
     """True for a Python number that every float dtype holds, which needs no further check."""
     return type(value) in (int, float) and -256 <= value <= 256
 
@@ -197,41 +197,12 @@ def _is_interval(low: Any, high: Any, dtype: np.dtype) -> Any:
     )
 
 
-def _is_normal(mean: Any, std: Any, dtype: np.dtype) -> Any:
+def _is_mean_and_std(mean: Any, std: Any, dtype: np.dtype) -> Any:
     return _is_finite(mean, dtype) & _is_finite(std, dtype) & (std >= 0)
 
 
 def _is_probability(p: Any, _dtype: np.dtype) -> Any:
     return (p >= 0) & (p <= 1)
-
-
-def random_bits(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
-    """As many random bits for each element as the float dtype has."""
-    key, unsigned = typed_key(key), np.dtype(f"uint{8 * dtype.itemsize}")
-    require_allocatable(shape, dtype)
-    return on_cpu(
-        has_unrolled_bits(key, shape),
-        lambda key: unrolled_bits(key, shape, unsigned),
-        lambda key: jax.random.bits(key, shape, unsigned),
-        key,
-    )
-
-
-def _as_uniform(bits: jax.Array, dtype: np.dtype) -> jax.Array:
-    """``jax.random.uniform``'s values, without its bitcast, which TPUs refuse at 64 bits."""
-    info = jnp.finfo(dtype)
-    leading = (bits >> info.bits - info.nmant).astype(f"int{info.bits}")
-    return leading.astype(dtype) * float(info.eps)
-
-
-def uniform(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
-    return _as_uniform(random_bits(key, shape, dtype), dtype)
-
-
-def _normal(key: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
-    """``jax.random.normal``'s values."""
-    above_minus_one = np.nextafter(dtype.type(-1), dtype.type(0))
-    return math.sqrt(2) * lax.erf_inv(uniform(key, shape, dtype) * 2 + above_minus_one)
 
 
 def _next_toward(values: jax.Array, sign: int) -> jax.Array:
@@ -249,7 +220,7 @@ def _next_toward(values: jax.Array, sign: int) -> jax.Array:
 def _rand(
     key: jax.Array, low: jax.Array, high: jax.Array, shape: Shape, dtype: np.dtype
 ) -> jax.Array:
-    start, end = (spread(bound, low.dtype, shape) for bound in (low, high))
+    start, end = (broadcast_as(bound, low.dtype, shape) for bound in (low, high))
     # Halved, so that the width of the widest interval does not overflow.
     halves = start / 2 + uniform(key, shape, low.dtype) * (end / 2 - start / 2)
     draws = convert(halves * 2, dtype)
@@ -257,15 +228,17 @@ def _rand(
     first = convert(low, dtype)
     first = jnp.where(widened(first) < low, _next_toward(first, 1), first)
     last = _next_toward(convert(high, dtype), -1)
-    return jnp.minimum(jnp.maximum(draws, spread(first, dtype, shape)), spread(last, dtype, shape))
+    return jnp.minimum(
+        jnp.maximum(draws, broadcast_as(first, dtype, shape)), broadcast_as(last, dtype, shape)
+    )
 
 
 @kernel("shape", "dtype")
 def _randn(
     key: jax.Array, mean: jax.Array, std: jax.Array, shape: Shape, dtype: np.dtype
 ) -> jax.Array:
-    mean, std = (spread(parameter, mean.dtype, shape) for parameter in (mean, std))
-    return convert(mean + std * _normal(key, shape, mean.dtype), dtype)
+    mean, std = (broadcast_as(parameter, mean.dtype, shape) for parameter in (mean, std))
+    return convert(mean + std * normal(key, shape, mean.dtype), dtype)
 
 
 @kernel("shape", "dtype")
@@ -275,9 +248,8 @@ def _bernoulli(key: jax.Array, p: jax.Array, shape: Shape, dtype: np.dtype) -> j
     # bits, and one more draw rounds its threshold up or down in proportion to the remainder.
     is_small = p < _SMALL_IN_STEPS * float(info.eps)
     steps = jnp.where(is_small, p, 0) * 2.0**info.bits
-    rounds_up = uniform(jax.random.fold_in(typed_key(key), 1), (), p.dtype) < steps - jnp.floor(
-        steps
-    )
+    extra_draw = uniform(jax.random.fold_in(typed_key(key), 1), (), p.dtype)
+    rounds_up = extra_draw < steps - jnp.floor(steps)
     ordinary_steps = jnp.ceil(p / float(info.eps))
     bits = random_bits(key, shape, p.dtype)
     threshold = jnp.where(is_small, jnp.floor(steps) + rounds_up.astype(p.dtype), ordinary_steps)

@@ -1,4 +1,4 @@
-"""Sums and moments, and the frame that all reductions share."""
+"""Sums and moments, and the arguments and kernel wrapper that all reductions share."""
 
 import functools
 import inspect
@@ -31,13 +31,13 @@ from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
 from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu, with_shortcut
-from jtensor._cpu.reducing import has_long_rows, sums_together
+from jtensor._cpu.reducing import has_long_rows, reduce_together
 from jtensor._kernels import Kernel, Spec, kernel, like_operands
 from jtensor._numerics.elementwise import Axes, masked
 from jtensor._numerics.moments import average, masked_after_counting, moments
 from jtensor._numerics.overflow import Wrapped, require_no_overflow
 from jtensor._numerics.wide_integers import (
-    Wide,
+    DoubleWord,
     exact_mean,
     exact_sum,
     exact_total,
@@ -76,7 +76,7 @@ def sum(
     if KIND[arguments[0].dtype] >= FLOAT:
         return _float_sum(*arguments)
     wrapped = _integer_sum(*arguments)
-    return poisoned(wrapped[0], require_no_overflow(wrapped), _inherited_by(*arguments))
+    return poisoned(wrapped[0], require_no_overflow(wrapped), _inherited_verdict(*arguments))
 
 
 def mean(
@@ -94,7 +94,7 @@ def mean(
         Array([2., 0.], dtype=float32)
     """
     arguments = reduction_arguments(x, axis, keepdims, where)
-    return poisoned(_mean(*arguments), _inherited_by(*arguments))
+    return poisoned(_mean(*arguments), _inherited_verdict(*arguments))
 
 
 def var(
@@ -123,8 +123,10 @@ def var(
     amount, fits = storable_scalar(correction, FLOAT32, "correction")
     valid = None
     if not (isinstance(correction, int | float) and correction >= 0):
-        valid = require(_is_count, [amount], ValueError, "correction must be 0 or more, got {0}")
-    return poisoned(_var(*arguments, amount), fits, valid, _inherited_by(*arguments))
+        valid = require(
+            _is_not_negative, [amount], ValueError, "correction must be 0 or more, got {0}"
+        )
+    return poisoned(_var(*arguments, amount), fits, valid, _inherited_verdict(*arguments))
 
 
 def cumsum(x: ArrayLike, axis: IntLike) -> jax.Array:
@@ -145,7 +147,7 @@ def cumsum(x: ArrayLike, axis: IntLike) -> jax.Array:
     axis = as_axis(axis, x.ndim)
     wrapped = _cumsum(x, axis)
     if (earlier := inherited(x)) is not None:
-        earlier = _all_so_far(x, earlier, axis)
+        earlier = _cumulative_all(x, earlier, axis)
     return poisoned(wrapped[0], require_no_overflow(wrapped), earlier)
 
 
@@ -185,7 +187,7 @@ def reduction_kernel(reduce: Callable[..., Any]) -> Kernel:
     return kernel("axes", "keepdims", layout=_reduced_layout)(body)
 
 
-def _inherited_by(x: Data, mask: Data | None, axes: Axes, keepdims: bool) -> Verdict:
+def _inherited_verdict(x: Data, mask: Data | None, axes: Axes, keepdims: bool) -> Verdict:
     verdict = inherited(x)
     return None if verdict is None else _all_selected(x, mask, axes, keepdims, verdict)
 
@@ -196,11 +198,11 @@ def _all_selected(x: jax.Array, mask: jax.Array | None, axes: Axes, passed: jax.
 
 
 @kernel("axis")
-def _all_so_far(x: jax.Array, passed: jax.Array, axis: int) -> jax.Array:
+def _cumulative_all(x: jax.Array, passed: jax.Array, axis: int) -> jax.Array:
     return lax.cummin(jnp.broadcast_to(passed, x.shape).astype(np.int8), axis) == 1
 
 
-def _is_count(correction: Data) -> Data:
+def _is_not_negative(correction: Data) -> Data:
     return correction >= 0
 
 
@@ -222,7 +224,7 @@ def _real_working_dtype(dtype: np.dtype) -> np.dtype:
 def _integer_sums(axes: Axes, arrays: list[jax.Array]) -> list[jax.Array]:
     return on_cpu(
         len(arrays) > 1 and has_long_rows(arrays[0], axes),
-        lambda arrays: sums_together(arrays, axes),
+        lambda arrays: reduce_together(arrays, 0, lax.add, axes),
         lambda arrays: [each.sum(axes, each.dtype, keepdims=True) for each in arrays],
         arrays,
     )
@@ -280,7 +282,9 @@ def _cumsum(x: jax.Array, axis: int) -> Wrapped:
 
     def wraps(sums: jax.Array, addends: jax.Array) -> jax.Array:
         """1 where a step passed the top of the range, and -1 where it passed the bottom."""
-        error = Wide.of(sums - addends).plus(Wide.of(addends)).minus(Wide.of(sums))
+        error = (
+            DoubleWord.of(sums - addends).plus(DoubleWord.of(addends)).minus(DoubleWord.of(sums))
+        )
         return error.high.astype(np.int32)
 
     def wraps_cancel(*operands: jax.Array) -> jax.Array:

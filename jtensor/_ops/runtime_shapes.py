@@ -14,7 +14,7 @@ from jtensor._checking.indices import index_input, require_at_most
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable_scalar
 from jtensor._kernels import kernel
-from jtensor._numerics.elementwise import spread
+from jtensor._numerics.elementwise import broadcast_as
 from jtensor._ops.creation import filled, value_dtype
 from jtensor._placing import build_on
 
@@ -102,4 +102,6 @@ def _fill_padded(
     for axis, size in enumerate(shape):
         positions = lax.broadcasted_iota(index_dtype(size), shape, axis)
         mask &= positions < dims[axis].astype(positions.dtype)
-    return jnp.where(mask, spread(value, dtype, shape), spread(pad_value, dtype, shape)), mask
+    return jnp.where(
+        mask, broadcast_as(value, dtype, shape), broadcast_as(pad_value, dtype, shape)
+    ), mask

@@ -19,6 +19,7 @@ from jtensor._arguments.shapes import (
     as_ints,
     as_size,
     at_least,
+    is_symbolic,
     replace_size,
     require_allocatable,
 )
@@ -26,9 +27,9 @@ from jtensor._arguments.types import ArrayLike, IntLike, IntsLike, Shape, Size
 from jtensor._checking.poison import poisoned_write
 from jtensor._checking.storing import storable
 from jtensor._cpu.choosing import is_unsharded, on_cpu
-from jtensor._cpu.copies import joined_copies, tiles_by_joining
+from jtensor._cpu.copies import copy_bits
 from jtensor._kernels import Kernel, Spec, kernel, like_operands, spec_of
-from jtensor._numerics.elementwise import copying
+from jtensor._numerics.elementwise import with_float32_gradient
 
 
 def reshape(x: ArrayLike, shape: IntsLike) -> jax.Array:
@@ -163,7 +164,7 @@ def _join(join: Kernel, arrays: Sequence[ArrayLike], axis: IntLike, new_axes: in
     return poisoned_write(join([part for part, _ in moved], axis, dtype), *(ok for _, ok in moved))
 
 
-def _resolved(x: jax.Array, shape: Shape) -> Shape:
+def _infer_size(x: jax.Array, shape: Shape) -> Shape:
     """Replace a -1 by the size that it stands for."""
     known = [size for size in shape if size != -1]
     if len(known) + 1 < len(shape) or not all(at_least(size, 0) for size in known):
@@ -178,7 +179,7 @@ def _resolved(x: jax.Array, shape: Shape) -> Shape:
 
 def _reshape_layout(x: jax.Array, shape: Shape) -> list[Spec]:
     """An axis stays sharded as the first new axis that has as many elements before it."""
-    shape = _resolved(x, shape)
+    shape = _infer_size(x, shape)
     sharded = [(math.prod(x.shape[:axis]), on) for axis, on in enumerate(spec_of(x)) if on]
     return [
         tuple(on if math.prod(shape[:axis]) == before else None for axis in range(len(shape)))
@@ -188,7 +189,7 @@ def _reshape_layout(x: jax.Array, shape: Shape) -> list[Spec]:
 
 @kernel("shape", layout=_reshape_layout)
 def _reshape(x: jax.Array, shape: Shape) -> jax.Array:
-    return lax.reshape(x, _resolved(x, shape))
+    return lax.reshape(x, _infer_size(x, shape))
 
 
 @kernel("order", layout=lambda x, order: [tuple(spec_of(x)[axis] for axis in order)])
@@ -233,6 +234,13 @@ def _tile(x: jax.Array, times: Size, axis: int) -> jax.Array:
         apart = replace_size(x.shape, axis, times, size)
         return jnp.broadcast_to(jnp.expand_dims(x, axis), apart).reshape(shape)
 
-    worthwhile = tiles_by_joining(times, axis) and is_unsharded(x) and x.size * times >= 2**16
-    by_joining = functools.partial(joined_copies, times=times, axis=axis)
-    return copying(functools.partial(on_cpu, worthwhile, by_joining, by_broadcasting), x)
+    def by_joining(x: jax.Array) -> jax.Array:
+        """A broadcast along an inner axis divides to find each element. A join copies runs."""
+        return copy_bits(lambda each: lax.concatenate([each] * times, axis), x)
+
+    # Each copy is an operand, and many would take long to compile.
+    is_few = not is_symbolic(times) and 1 < times <= 64
+    worthwhile = axis > 0 and is_few and is_unsharded(x) and x.size * times >= 2**16
+    return with_float32_gradient(
+        functools.partial(on_cpu, worthwhile, by_joining, by_broadcasting), x
+    )

@@ -27,7 +27,7 @@ from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable
 from jtensor._kernels import kernel, like_first
-from jtensor._numerics.elementwise import spread
+from jtensor._numerics.elementwise import broadcast_as
 
 # Each piece is an output of the compiled program, and far more would compile for hours.
 _MAX_PIECES = 2**14
@@ -103,7 +103,7 @@ def narrow(x: ArrayLike, start: ArrayLike | int, length: IntLike, axis: IntLike)
     x = as_array(x, "x")
     axis, length = as_axis(axis, x.ndim), as_size(length, "length")
     start, inside = _checked_start(start, length, x.shape, axis, "length")
-    if inside is None or x.dtype not in NARROW_FLOATS:
+    if inside is None or x.dtype not in NARROW_FLOATS or jax.__version_info__ >= (0, 11):
         return poisoned(_narrow(x, start, length, axis), inside)
     return _narrow_half_precision(x, start, inside, length, axis)
 
@@ -178,7 +178,7 @@ def _checked_start(
     return index_input(start), verdict
 
 
-def _corner(x: jax.Array, starts: jax.Array, spans: Shape) -> list[Data]:
+def _start_indices(x: jax.Array, starts: jax.Array, spans: Shape) -> list[Data]:
     """Whole axes start at a constant 0, which lets them stay sharded."""
     zero = np.zeros((), starts.dtype)
     return [zero if span == x.shape[axis] else starts[axis] for axis, span in enumerate(spans)]
@@ -191,7 +191,9 @@ def _strides(steps: tuple[int, ...]) -> tuple[builtins.slice, ...]:
 @kernel("window", layout=like_first)
 def _slice(x: jax.Array, starts: jax.Array, window: Window) -> jax.Array:
     spans, steps = window
-    part = lax.dynamic_slice(x, _corner(x, starts, spans), spans, allow_negative_indices=False)
+    part = lax.dynamic_slice(
+        x, _start_indices(x, starts, spans), spans, allow_negative_indices=False
+    )
     return part[_strides(steps)] if steps else part
 
 
@@ -199,10 +201,10 @@ def _slice(x: jax.Array, starts: jax.Array, window: Window) -> jax.Array:
 def _slice_assign(x: jax.Array, values: jax.Array, starts: jax.Array, window: Window) -> jax.Array:
     (spans, steps), shape = window, selected_shape(window)
     require_broadcasts_to(values.shape, shape, "values")
-    values, corner = spread(values, x.dtype, shape), _corner(x, starts, spans)
+    values, origin = broadcast_as(values, x.dtype, shape), _start_indices(x, starts, spans)
     if steps:
-        values = lax.dynamic_slice(x, corner, spans).at[_strides(steps)].set(values)
-    return lax.dynamic_update_slice(x, values, corner, allow_negative_indices=False)
+        values = lax.dynamic_slice(x, origin, spans).at[_strides(steps)].set(values)
+    return lax.dynamic_update_slice(x, values, origin, allow_negative_indices=False)
 
 
 @kernel("length", "axis", layout=like_first)
@@ -232,7 +234,10 @@ def _narrow_half_precision(
 def _narrow_assign(x: jax.Array, start: jax.Array, values: jax.Array, axis: int) -> jax.Array:
     shape = replace_size(x.shape, axis, values.shape[axis])
     require_broadcasts_to(values.shape, shape, "values")
-    start, values = saturate(start, index_dtype(x.shape[axis])), spread(values, x.dtype, shape)
+    start, values = (
+        saturate(start, index_dtype(x.shape[axis])),
+        broadcast_as(values, x.dtype, shape),
+    )
     return lax.dynamic_update_slice_in_dim(x, values, start, axis, allow_negative_indices=False)
 
 

@@ -1,6 +1,7 @@
 """Elementwise functions of one operand."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +10,10 @@ from jax import lax
 from jtensor._arguments.arrays import as_operand
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import (
+    ALWAYS_AVAILABLE,
     BOOL,
     FLOAT,
     INTEGER,
-    INTEGER_RANGE,
     KIND,
     default_dtype,
     inexact_dtype,
@@ -26,8 +27,10 @@ from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
-from jtensor._numerics.elementwise import opaquely_negated, placed_like
+from jtensor._numerics.elementwise import negate_verbatim, placed_like
 from jtensor._numerics.overflow import Wrapped, require_no_overflow, with_estimate
+
+Function = Callable[[jax.Array], jax.Array]
 
 
 def neg(x: Operand) -> jax.Array:
@@ -45,7 +48,7 @@ def neg(x: Operand) -> jax.Array:
         >>> jt.neg(jnp.array([1, -2]))
         Array([-1,  2], dtype=int32)
     """
-    return _exactly(_neg, _operand(x, BOOL), "-({0})")
+    return _checked(_neg, lax.neg, _operand(x, BOOL), "-({0})")
 
 
 def recip(x: Operand) -> jax.Array:
@@ -79,7 +82,7 @@ def abs(x: Operand) -> jax.Array:
         >>> jt.abs(jnp.array([-1.5, 2.0]))
         Array([1.5, 2. ], dtype=float32)
     """
-    return _exactly(_abs, _operand(x, BOOL), "abs({0})")
+    return _checked(_abs, jnp.abs, _operand(x, BOOL), "abs({0})")
 
 
 def exp(x: Operand) -> jax.Array:
@@ -208,20 +211,27 @@ def erf(x: Operand) -> jax.Array:
     return _erf(_operand(x))
 
 
-def _operand(x: Operand, lowest_kind: int = FLOAT) -> Data:
+def _operand(x: Any, lowest_kind: int = FLOAT) -> Data:
+    if isinstance(x, jax.Array) and x.dtype in ALWAYS_AVAILABLE:
+        return x
     if (kind := NUMBER_TYPES.get(type(operand := as_operand(x, "x")))) is None:
         return operand
     return storable(operand, default_dtype(max(kind, lowest_kind)), "x")[0]
 
 
-def _exactly(operation: Kernel, x: Data, formula: str) -> jax.Array:
+def _checked(operation: Kernel, on_integers: Function, x: Data, formula: str) -> jax.Array:
     if KIND[x.dtype] != INTEGER:
         return operation(x)
-    wrapped = operation(x)
+    wrapped = _with_estimate(on_integers, x)
     return poisoned(wrapped[0], require_no_overflow(wrapped, formula, x), inherited(x))
 
 
-def _inexact(function: Callable[[jax.Array], jax.Array]) -> Kernel:
+@kernel("operation")
+def _with_estimate(operation: Function, x: jax.Array) -> Wrapped:
+    return with_estimate(operation, x)
+
+
+def _inexact(function: Function) -> Kernel:
     """A kernel that gives floats for integers, works in float32 or wider, and rounds once."""
 
     def body(x: jax.Array) -> jax.Array:
@@ -245,7 +255,7 @@ _tanh = _inexact(lax.tanh)
 @_inexact
 def _rsqrt(x: jax.Array) -> jax.Array:
     # Before JAX 0.12, a CPU vectorises rsqrt only beside a constant, which is 8 times as fast.
-    return opaquely_negated(-lax.rsqrt(x)) if jax.__version_info__ < (0, 12) else lax.rsqrt(x)
+    return negate_verbatim(-lax.rsqrt(x)) if jax.__version_info__ < (0, 12) else lax.rsqrt(x)
 
 
 @_inexact
@@ -256,17 +266,15 @@ def _erf(x: jax.Array) -> jax.Array:
 
 
 @kernel()
-def _neg(x: jax.Array) -> jax.Array | Wrapped:
+def _neg(x: jax.Array) -> jax.Array:
     if KIND[x.dtype] == BOOL:
         raise error(ArgumentTypeError, "x must be numeric, got bool; invert a mask with ~x")
-    return with_estimate(lax.neg, x) if KIND[x.dtype] == INTEGER else -x
+    return -x
 
 
 @kernel()
-def _abs(x: jax.Array) -> jax.Array | Wrapped:
+def _abs(x: jax.Array) -> jax.Array:
     magnitude = jnp.abs(x)
-    if KIND[x.dtype] == INTEGER:
-        return magnitude, x != INTEGER_RANGE[x.dtype][0] if x.dtype.kind == "i" else None
     if KIND[x.dtype] == BOOL:
         return magnitude
     return jnp.where(x == 0, lax.stop_gradient(magnitude), magnitude)

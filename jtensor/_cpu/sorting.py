@@ -1,4 +1,4 @@
-"""Ranking unsigned keys along the last axis.
+"""Sorting unsigned keys along the last axis.
 
 XLA's CPU backend has two quick routines: the stable sort of one array of integers, and ``top_k``
 of float32. Every other sort calls a compiled function for each comparison.
@@ -22,7 +22,7 @@ def has_few_digits(keys: jax.Array) -> bool:
     return is_worth_tuning(keys) and 8 * keys.itemsize <= _MAX_PASSES * (32 - _index_bits(keys))
 
 
-def order_by_digits(keys: jax.Array) -> jax.Array:
+def radix_argsort(keys: jax.Array) -> jax.Array:
     """A stable argsort. From the lowest digit up, sort words of one digit above a position."""
     index_bits = _index_bits(keys)
     steps = lax.broadcasted_iota(np.uint32, keys.shape, keys.ndim - 1)

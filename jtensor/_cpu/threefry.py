@@ -1,4 +1,4 @@
-"""Random bits."""
+"""JAX's default random generator, Threefry, with its rounds unrolled."""
 
 import math
 
