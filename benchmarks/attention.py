@@ -207,22 +207,33 @@ def t5_small() -> dict[str, float]:
     config, weights, tokenizer = t5.load()
     pairs = corrupted_spans(load_paragraphs(None), tokenizer, t5.LENGTH)
     pairs.sort(key=lambda pair: len(pair["source"]))
-    # Batches from all over the sorted text, so that they have next to no padding.
-    groups = [pairs[start : start + 16] for start in range(150, len(pairs), 300)]
+    # Cut the sorted pairs into batches that hold as many tokens as a packed one, and so have next
+    # to no padding. Both sides get the pairs of four batches from all over the range.
+    totals = np.cumsum([len(pair["source"]) for pair in pairs])
+    numbers = totals // (t5.ROWS * t5.LENGTH)
+    groups = [
+        [pairs[index] for index in np.flatnonzero(numbers == numbers[-1] * eighth // 8)]
+        for eighth in (1, 3, 5, 7)
+    ]
     chosen = [pair for group in groups for pair in group]
-    packed = list(jt.pack_batches(chosen, row_lengths(pairs, t5.LENGTH), rows=t5.ROWS))
-    counts = [np.count_nonzero(batch.segments["target"]) for batch in packed]
+    shuffled = [chosen[index] for index in np.random.default_rng(0).permutation(len(chosen))]
+    packed = list(jt.pack_batches(shuffled, row_lengths(pairs, t5.LENGTH), rows=t5.ROWS))
     step, key = jax.jit(jax.value_and_grad(functools.partial(t5.loss, config))), jax.random.key(0)
 
-    def ours() -> float:
-        losses = [jax.block_until_ready(step(weights, batch, key))[0] for batch in packed]
-        return np.average(losses, weights=counts)
+    def ours(batches: list[jt.Batch]) -> float:
+        losses = [jax.block_until_ready(step(weights, batch, key))[0] for batch in batches]
+        return np.average(losses, weights=[each.mask["target"].sum() for each in batches])
 
     theirs = Peer("transformers", "torch_workloads.t5_steps", t5.MODEL, groups)
-    contenders = {OURS: ours, "transformers": theirs}
-    require_agreement(contenders, 0.1)  # Their draws differ. The tests compare without dropout.
-    tokens = sum(len(each) for pair in chosen for each in pair.values())
-    return {name: tokens / taken for name, taken in race(contenders, 2, warm_up=False).items()}
+    # Their draws differ. The tests compare the loss and the gradients without dropout.
+    require_agreement({OURS: lambda: ours(packed), "transformers": theirs}, 0.1)
+    # Only a stream's last batch is part empty, which a long run does not feel.
+    taken = race({OURS: lambda: ours(packed[:-1]), "transformers": theirs}, 2, warm_up=False)
+    tokens = {
+        OURS: sum(int(mask.sum()) for batch in packed[:-1] for mask in batch.mask.values()),
+        "transformers": sum(len(each) for pair in chosen for each in pair.values()),
+    }
+    return {name: tokens[name] / taken[name] for name in taken}
 
 
 def measure() -> dict[str, Any]:
@@ -281,7 +292,8 @@ def tables(results: dict[str, Any]) -> str:
         rows_table("A Flax step", flax["rows"]),
         "On packed pairs with dropout, t5-small's loss and gradients in float32 run at "
         f"{tokens[OURS]:,.0f} tokens a second, {times(tokens[OURS] / tokens['transformers'])} as "
-        "fast as in `transformers` with batches of 16 sorted by length.",
+        "fast as in `transformers` with batches sorted by length. A batch has about 1,024 source "
+        "tokens on both sides.",
     ]
     return "\n\n".join(parts)
 

@@ -92,8 +92,10 @@ class Model:
     def dropout(self, x: jax.Array) -> jax.Array:
         if not self.rate:
             return x
-        kept = jax.random.bernoulli(next(self.keys), 1 - self.rate, x.shape)
-        return jnp.where(kept, x / (1 - self.rate), 0)
+        # Random bits are dear on CPU, so each word serves two elements.
+        words = jax.random.bits(next(self.keys), (len(x), -(-x.shape[1] // 2)), "uint32")
+        draws = jnp.hstack([words >> 16, words & 0xFFFF])[:, : x.shape[1]]
+        return jnp.where(draws >= round(self.rate * 2**16), x / (1 - self.rate), 0)
 
     def linear(self, name: str, x: jax.Array) -> jax.Array:
         return x @ self.weights[f"{name}.weight"].T
