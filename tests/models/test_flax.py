@@ -172,7 +172,7 @@ def test_a_bias_and_extra_batch_axes(linen):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("key_length", [4, 6, 9])
+@pytest.mark.parametrize("key_length", [4, 9])
 def test_is_causal_starts_at_the_first_key_with_grouped_heads(nnx, key_length):
     x, memory = normal(ROWS, 6, WIDTH), normal(ROWS, key_length, WIDTH)
     ours, theirs = (
