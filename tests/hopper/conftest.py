@@ -1,3 +1,5 @@
+import warnings
+
 import jax
 import pytest
 from gpu.conftest import h100  # noqa: F401
@@ -20,4 +22,6 @@ def runnable(has_mosaic):
     from jax.experimental.pallas import mosaic_gpu as plgpu
 
     with plgpu.force_gpu_interpret_mode(plgpu.InterpretGPUParams(detect_races=True)):
+        # The interpreter multiplies with NumPy, which warns of the NaN that a test puts in.
+        warnings.filterwarnings("ignore", "(invalid value|overflow) encountered", RuntimeWarning)
         yield

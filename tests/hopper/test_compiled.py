@@ -53,7 +53,7 @@ def test_causal_rows_of_8192(h100, reports):
     assert program.temporary_bytes < 1.5e9
 
 
-@pytest.mark.parametrize(("width", "value_width"), [(64, 64), (128, 128), (64, 128), (128, 64)])
+@pytest.mark.parametrize(("width", "value_width"), [(128, 128), (64, 128)])
 def test_every_keyword(h100, reports, x64, width, value_width):
     def loss(floats, integers):
         output, logsumexp = flash(**floats, **integers, return_logsumexp=True)

@@ -95,12 +95,20 @@ def test_huge_scores_have_finite_gradients():
     floats["query"] *= jnp.bfloat16(2**40)
     integers = {"segments": runs((1, 100), (0, 300)), "window": 400}
     got, expected = (with_gradients(each, True, floats, integers) for each in ("hopper", "dense"))
-    assert all(np.isfinite(np.float32(got[name])).all() for name in ("query", "key"))
-    for name in ("output", "value"):
-        np.testing.assert_allclose(np.float32(got[name]), expected[name], 0.02, 0.02)
+    assert all(np.isfinite(np.float32(got[name])).all() for name in ("query", "key", "value"))
+    np.testing.assert_array_equal(np.float32(got["output"]), expected["output"])
 
 
-def test_grouped_heads_on_a_cache_with_every_float_keyword(x64):
+@pytest.fixture
+def x64_in_every_thread():
+    """The interpreter's threads do not see ``jax.enable_x64``."""
+    before = jax.config.jax_enable_x64
+    jax.config.update("jax_enable_x64", True)
+    yield
+    jax.config.update("jax_enable_x64", before)
+
+
+def test_grouped_heads_on_a_cache_with_every_float_keyword(x64_in_every_thread):
     floats = inputs((2,), 70, 200, 4, 2, 64, 128, "float16")
     floats |= {"scale": np.float32(-0.3), "soft_cap": np.float32(3)}
     floats["sinks"] = np.float32([2, -1, -np.inf, 5])

@@ -31,7 +31,7 @@ def flash(query, key=None, value=None, **keywords):
         (lambda x: flash(x, dropout_rate=0.1, dropout_rng=jax.random.key(0)), "no dropout_rate"),
     ],
 )
-def test_arguments(call, cause):
+def test_arguments(promoting, call, cause):
     with pytest.raises(ValueError, match=f"attention: implementation='hopper' .*{cause}"):
         jax.eval_shape(call, HALF)
 

@@ -1,4 +1,4 @@
-"""How a pass is split over a mesh. Plain JAX stands in for the kernels, so that this runs on CPU."""
+"""How a pass is split over a mesh. Plain JAX stands in for the kernels, to run on CPU."""
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +35,7 @@ def stand_in(operands):
 def test_gives_the_one_device_result(
     has_mosaic, promoting, key_heads, of_rows, of_heads, own_shape
 ):
-    """Heads are cut from one sharded axis, as after a projection, so keys use part of a mesh axis."""
+    """Heads are cut from one sharded axis, as in a model, so keys may use part of a mesh axis."""
     seen = []
 
     def own_part(operands):

@@ -1,7 +1,7 @@
 """A pass of the flash kernels on a mesh: each device takes its own rows and heads.
 
-``shard_map`` cannot serve, because on Auto axes only the compiler knows how the operands are
-sharded. Left alone, the compiler would gather them.
+Left alone, the compiler would gather the operands of a kernel. On Auto axes only the compiler knows
+how they are sharded, and ``custom_partitioning`` is the way to ask it.
 """
 
 import math
@@ -15,6 +15,7 @@ from jax import lax
 from jax.experimental.custom_partitioning import custom_partitioning
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jtensor._arguments.placement import shard_count
 from jtensor._attention.hopper.layout import Operands, Results, map_with_axes
 
 Pass = Callable[[Operands], Results]
@@ -23,6 +24,8 @@ MeshAxes = tuple[str, ...]
 
 def on_each_device(run: Pass, wanted: Results, operands: Operands) -> Results:
     """``wanted`` has None for the results that the pass does not give."""
+    if jax.sharding.get_abstract_mesh().manual_axes:
+        return _inside_shard_map(run, wanted, operands)
     rows = [f"row{axis}" for axis in range(operands.scale.ndim)]
 
     def in_rule(arrays: Any) -> str:
@@ -32,20 +35,47 @@ def on_each_device(run: Pass, wanted: Results, operands: Operands) -> Results:
     def partition(mesh: Mesh, arguments: tuple[Operands], results: Results) -> tuple[Any, ...]:
         (operands,) = arguments
         *of_rows, _, of_heads, _ = _mesh_axes(operands.query, mesh)
-        shards = math.prod(mesh.shape[name] for name in of_heads)
-        keys_divide = operands.key.shape[-2] % shards == 0
-        sharded = {"h": of_heads, "g": of_heads if keys_divide else ()}
-
-        def sharding(_: Any, axes: str) -> NamedSharding:
-            return NamedSharding(mesh, PartitionSpec(*of_rows, *(sharded.get(a, ()) for a in axes)))
-
-        local = run if keys_divide else _with_shared_keys(run, of_heads, operands.group)
-        return mesh, local, map_with_axes(sharding, results), (map_with_axes(sharding, operands),)
+        keys_divide = operands.key.shape[-2] % shard_count(mesh, of_heads) == 0
+        specs = _specs((results, operands), of_rows, of_heads, of_heads if keys_divide else ())
+        of_results, of_operands = jax.tree.map(lambda spec: NamedSharding(mesh, spec), specs)
+        own = run if keys_divide else _with_shared_keys(run, of_heads, operands.group)
+        return mesh, own, of_results, (of_operands,)
 
     partitioned = custom_partitioning(lambda operands: run(operands))
     rule = f"{in_rule(operands)} -> {in_rule(wanted)}"
     partitioned.def_partition(partition, decode_shardings=False, sharding_rule=rule)
     return partitioned(operands)
+
+
+def _specs(
+    trees: tuple[Results, Operands], of_rows: list[MeshAxes], heads: MeshAxes, key_heads: MeshAxes
+) -> list[Any]:
+    def spec(_: Any, axes: str) -> PartitionSpec:
+        return PartitionSpec(*of_rows, *({"h": heads, "g": key_heads}.get(a, ()) for a in axes))
+
+    return [map_with_axes(spec, trees[0]), map_with_axes(spec, trees[1])]
+
+
+def _inside_shard_map(run: Pass, wanted: Results, operands: Operands) -> Results:
+    """Here ``custom_partitioning`` is not told the mesh, so any axes left over go by convention.
+
+    The mesh's last axis takes heads and the others rows, or each the other if only that divides.
+    """
+    mesh, rank = jax.sharding.get_abstract_mesh(), operands.scale.ndim
+    free = [name for name in mesh.axis_names if name not in mesh.manual_axes]
+    if not free:
+        return run(operands)
+    sizes = (*operands.scale.shape, operands.key.shape[-2])
+    taken: list[MeshAxes] = [()] * len(sizes)
+    for name in free:
+        for axis in (rank, *range(rank)) if name == mesh.axis_names[-1] else range(rank + 1):
+            if sizes[axis] % shard_count(mesh, (*taken[axis], name)) == 0:
+                taken[axis] += (name,)
+                break
+    out_specs, specs = _specs((wanted, operands), taken[:rank], taken[rank], taken[rank])
+    return jax.shard_map(
+        run, in_specs=(specs,), out_specs=out_specs, axis_names=set(free), check_vma=False
+    )(operands)
 
 
 def _mesh_axes(array: jax.ShapeDtypeStruct, mesh: Mesh) -> list[MeshAxes]:
