@@ -122,7 +122,7 @@ def test_rows_and_heads_stay_sharded(h100, axis_type, key_heads, attend):
 
     query = array((6, 256, 4, 64), "bfloat16", BY_ROW_AND_HEAD)
     key = query if key_heads == 4 else array((6, 256, 1, 64), "bfloat16", P("rows"))
-    with jax.sharding.use_abstract_mesh(mesh.abstract_mesh):
+    with jax.set_mesh(mesh):
         step = with_gradients(attend())
         program = h100.compile(step, query, key, key, array((6, 256), "int32", P("rows")))
     own = [(3, 256, min(key_heads, 2), 64), (3, 256, 2, 64), (3, 256, 2, 64)]

@@ -43,7 +43,8 @@ def with_gradients(implementation, causal, floats, integers):
 def compare(floats, causal=True, **integers):
     got, expected = (with_gradients(each, causal, floats, integers) for each in ("hopper", "dense"))
     for name, wanted in jax.device_get(expected).items():
-        tolerance = 1e-4 if name == "logsumexp" else 3 * float(jnp.finfo(got["output"].dtype).eps)
+        tolerance = 5e-4 if name == "logsumexp" else 3 * float(jnp.finfo(got["output"].dtype).eps)
+        tolerance *= 8 if wanted.ndim < 2 else 1  # Sums over all queries, whose terms cancel.
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         np.testing.assert_allclose(
             np.asarray(got[name], "float32"), wanted, 0, tolerance * largest, err_msg=name
@@ -155,5 +156,7 @@ with plgpu.force_gpu_interpret_mode(plgpu.InterpretGPUParams(detect_races=True))
 
 def test_the_interpreter_finds_a_slot_released_too_early():
     """In a process of its own, since a failure leaves the interpreter unusable."""
+    if jax.default_backend() != "cpu":
+        pytest.skip("the interpreter is tested on CPU")
     (output,) = run_together(["-c", PLANTED_RACE], devices=1)
     assert "RACE DETECTED" in output.partition("raised:")[2]

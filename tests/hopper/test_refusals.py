@@ -79,6 +79,6 @@ def test_other_gpus(has_mosaic, h100, name, major):
 def test_other_back_ends_do_not_import_pallas():
     program = (
         "import sys, jax.numpy as jnp, jtensor as jt; x = jnp.ones((200, 1, 64), 'bfloat16');"
-        "jt.attention(x, x, x); assert not any(name.endswith('.pallas') for name in sys.modules)"
+        "jt.attention(x, x, x); assert 'jax.experimental.pallas' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

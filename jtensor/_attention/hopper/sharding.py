@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental.custom_partitioning import custom_partitioning
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
 
 from jtensor._arguments.placement import shard_count
 from jtensor._attention.hopper.layout import Operands, Results, map_with_axes
@@ -39,7 +39,13 @@ def on_each_device(run: Pass, wanted: Results, operands: Operands) -> Results:
         specs = _specs((results, operands), of_rows, of_heads, of_heads if keys_divide else ())
         of_results, of_operands = jax.tree.map(lambda spec: NamedSharding(mesh, spec), specs)
         own = run if keys_divide else _with_shared_keys(run, of_heads, operands.group)
-        return mesh, own, of_results, (of_operands,)
+
+        def without_mesh(operands: Operands) -> Results:
+            # This is traced while compiling, where the caller's mesh may still be set.
+            with jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
+                return own(operands)
+
+        return mesh, without_mesh, of_results, (of_operands,)
 
     partitioned = custom_partitioning(lambda operands: run(operands))
     rule = f"{in_rule(operands)} -> {in_rule(wanted)}"
