@@ -6,20 +6,26 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import grain
 import jax
 import numpy as np
-import torch
 import transformer
-from tables import TIMES, shape_name, table, times
+from tables import TIMES, table, times
 from text_data import load_paragraphs
 from timing import race, seconds
 from train_text import record_compilations
+from workers import worker_with
 
 import jtensor as jt
 
-STREAM, STREAM_BATCH, MEDIAN, SIGMA, BINS = 20_000, (8, 2048), 170, 0.9, 128
-PARAGRAPHS, ROWS, LENGTH = 512, 8, 512
+STREAM, SIGMA, BINS = 10_000, 0.8, 128
+# For each field, the median length and the size of a row.
+STREAMS = {
+    "One field": {"tokens": (170, 2048)},
+    "Pairs, one field tight": {"source": (170, 2048), "target": (40, 1024)},
+    "Pairs, both tight": {"source": (170, 2048), "target": (170, 2048)},
+    "Pairs, both tight, few in a row": {"source": (80, 512), "target": (20, 128)},
+}
+PARAGRAPHS, ROWS, LENGTH = 384, 8, 512
 BUCKETS = (64, 128, 256, LENGTH)
 
 
@@ -28,11 +34,14 @@ def paragraphs(count: int) -> list[np.ndarray]:
     return [texts[i] for i in np.random.default_rng(0).permutation(len(texts))[:count]]
 
 
-def log_normal(count: int) -> Iterator[dict[str, np.ndarray]]:
+def log_normal(count: int, fields: dict[str, tuple[int, int]]) -> Iterator[dict[str, np.ndarray]]:
     rng = np.random.default_rng(0)
-    for _ in range(count):
-        size = int(np.clip(rng.lognormal(np.log(MEDIAN), SIGMA), 1, STREAM_BATCH[1]))
-        yield {"tokens": rng.integers(1, 50_000, size, "int32")}
+
+    def tokens(median: int, length: int) -> np.ndarray:
+        size = int(np.clip(rng.lognormal(np.log(median), SIGMA), 1, length))
+        return rng.integers(1, 50_000, size, "int32")
+
+    return ({key: tokens(*sizes) for key, sizes in fields.items()} for _ in range(count))
 
 
 def drain(batches: Iterable[Any]) -> None:
@@ -48,40 +57,52 @@ def traced_peak(call: Callable[[], Any]) -> int:
     return peak
 
 
-def streaming() -> dict[str, Any]:
-    examples, (rows, length) = list(log_normal(STREAM)), STREAM_BATCH
-    ours = functools.partial(jt.pack_batches, length=length, rows=rows)
+def streaming(name: str) -> dict[str, Any]:
+    import grain
+
+    fields = STREAMS[name]
+    examples = list(log_normal(STREAM, fields))
+    lengths = {key: length for key, (_, length) in fields.items()}
+    ours = functools.partial(jt.pack_batches, length=lengths, rows=ROWS)
 
     def with_grain() -> Iterable[dict[str, np.ndarray]]:
         # Without reader threads, which only slow a source that is in memory.
         source = grain.MapDataset.source(examples).to_iter_dataset(grain.ReadOptions(0, 0))
         return grain.experimental.FirstFitPackIterDataset(
-            source, length_struct={"tokens": length}, num_packing_bins=BINS
-        ).batch(rows)
+            source, length_struct=lengths, num_packing_bins=BINS
+        ).batch(ROWS)
 
     packers: dict[str, Callable[[], Iterable[dict[str, Any]]]] = {
         "host": lambda: (batch.data for batch in ours(examples, device="host")),
         "device": lambda: (batch.data for batch in ours(examples)),
         "Grain": with_grain,
     }
-    tokens, fill = np.sort(np.concatenate([each["tokens"] for each in examples])), {}
-    compiled = record_compilations()
-    for name, packer in packers.items():
-        batches = [np.asarray(batch["tokens"]) for batch in packer()]
-        np.testing.assert_array_equal(np.sort(np.concatenate([b[b > 0] for b in batches])), tokens)
-        fill[name] = len(tokens) / (len(batches) * rows * length)
+    fill, compiled = dict.fromkeys(packers, 0.0), record_compilations()
+    for packer in packers:
+        batches = list(packers[packer]())
+        for key, length in lengths.items():
+            slots = np.concatenate([batch[key] for batch in batches])
+            tokens = np.concatenate([each[key] for each in examples])
+            np.testing.assert_array_equal(np.bincount(slots[slots > 0]), np.bincount(tokens))
+            fill[packer] = max(fill[packer], len(tokens) / (len(batches) * ROWS * length))
     return {
         "fill": fill,
         "compilations": len(compiled),
-        "seconds": race({name: lambda p=p: drain(p()) for name, p in packers.items()}, 7),
-        "peak_bytes": [
-            traced_peak(lambda n=n: drain(ours(log_normal(n), device="host")))
-            for n in (STREAM // 10, STREAM)
-        ],
+        "seconds": race({name: lambda p=p: drain(p()) for name, p in packers.items()}, 3),
     }
 
 
+def streaming_memory() -> list[int]:
+    def run(count: int) -> None:
+        examples = log_normal(count, STREAMS["One field"])
+        drain(jt.pack_batches(examples, 2048, rows=ROWS, device="host"))
+
+    return [traced_peak(functools.partial(run, count)) for count in (STREAM // 10, STREAM)]
+
+
 def padding(count: int) -> dict[str, float]:
+    import torch
+
     arrays = [each.astype(np.int64) for each in paragraphs(count)]
     tensors = [torch.tensor(each, device="cpu") for each in arrays]
 
@@ -115,9 +136,9 @@ def at_scale() -> dict[str, float]:
 
 def padded_with_numpy(sequences: list[np.ndarray], buckets: tuple[int, ...]) -> Iterator[jt.Batch]:
     """Group by the smallest bucket that fits. Every batch has as many slots as a packed one."""
-    homes = np.searchsorted(buckets, [len(each) for each in sequences])
+    bucket_of = np.searchsorted(buckets, [len(each) for each in sequences])
     for bucket, length in enumerate(buckets):
-        members, rows = np.flatnonzero(homes == bucket), ROWS * LENGTH // length
+        members, rows = np.flatnonzero(bucket_of == bucket), ROWS * LENGTH // length
         for first in range(0, len(members), rows):
             data = np.zeros((rows, length), sequences[0].dtype)
             segments = np.zeros((rows, length), "int32")
@@ -150,37 +171,47 @@ def epochs() -> dict[str, dict[str, float]]:
         jax.clear_caches()
         compiled.clear()
         run = functools.partial(epoch, jax.jit(transformer.make_train_step(optimizer)), batches)
-        first, warm = seconds(run), min(seconds(run) for _ in range(2))
+        first, warm = seconds(run), seconds(run)
         results[name] = {"first": first, "warm": warm, "compilations": len(compiled)}
     return results
 
 
 def measure() -> dict[str, Any]:
     return {
-        "streaming": streaming(),
-        "padding": {str(count): padding(count) for count in (32, 1024)},
+        "streaming": {name: worker_with("grain").run(streaming, name) for name in STREAMS},
+        "peak_bytes": streaming_memory(),
+        "padding": {str(count): worker_with("torch").run(padding, count) for count in (32, 1024)},
         "scale": at_scale(),
         "epochs": epochs(),
     }
 
 
 def streaming_table(results: dict[str, Any]) -> str:
-    labels = {
-        "host": "`pack_batches`, on the host",
-        "device": "`pack_batches`, with the transfer",
-        "Grain": f"Grain's first fit, {BINS} bins",
-    }
-    taken, (short, long) = results["seconds"], results["peak_bytes"]
+    streams, (short, long) = results["streaming"], results["peak_bytes"]
     rows = [
-        [label, f"{results['fill'][n]:.2%}", f"{taken[n]:.2f}", times(taken["Grain"] / taken[n])]
-        for n, label in labels.items()
+        [
+            name,
+            ", ".join(f"{median} in {length}" for median, length in STREAMS[name].values()),
+            *(f"{each['fill'][packer]:.1%}" for packer in ("host", "Grain")),
+            *(times(each["seconds"]["Grain"] / each["seconds"][to]) for to in ("host", "device")),
+        ]
+        for name, each in streams.items()
     ]
+    header = [
+        "Stream",
+        "Median length in a row of",
+        "Filled",
+        "Filled by Grain",
+        "Times faster, on the host",
+        "With the transfer",
+    ]
+    compilations = sum(each["compilations"] for each in streams.values())
     return (
-        f"{STREAM:,} sequences of log-normal length (median {MEDIAN}, sigma {SIGMA}) go into "
-        f"batches of {shape_name(STREAM_BATCH)}, with {results['compilations']} compilations. "
-        f"`pack_batches` holds at most {long / 1e6:.2f} MB meanwhile, and {short / 1e6:.2f} MB for "
-        "a tenth of the stream. Grain also writes positions.\n\n"
-        + table(["Packer", "Slots filled", "Time (s)", "Times faster than Grain"], rows)
+        f"`pack_batches` against Grain's first fit with {BINS} bins, on {STREAM:,} examples of "
+        f"log-normal length (sigma {SIGMA}) in batches of {ROWS} rows, with {compilations} "
+        "compilations. The fill is that of the fuller field. Grain also writes positions. For one "
+        f"field, `pack_batches` holds at most {long / 1e6:.2f} MB, and {short / 1e6:.2f} MB for a "
+        f"tenth of the stream.\n\n{table(header, rows)}"
     )
 
 
@@ -224,5 +255,5 @@ def tables(results: dict[str, Any]) -> str:
         f"`pack` takes {scale['pack']:.2f} s for a million short sequences, and `choose_buckets` "
         f"{scale['choose_buckets']:.2f} s to choose 8 sizes for a million lengths."
     )
-    parts = streaming_table(results["streaming"]), padding_table(results["padding"]), at_once
+    parts = streaming_table(results), padding_table(results["padding"]), at_once
     return "\n\n".join([*parts, epoch_table(results["epochs"])])

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import operator
 import sys
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import jax
@@ -33,7 +33,7 @@ class Field:
     dtype: np.dtype | None
     signed: bool
     """Whether an unsigned dtype gives way to a signed one, to hold the -100 that pads labels."""
-    how_to_omit: str
+    how_to_omit: Callable[[], str]
     """Advice for errors."""
     template: np.ndarray | None = None
     """In a stream, an empty array with the dtype and feature axes that every batch keeps."""
@@ -151,14 +151,14 @@ class Column:
         if field.key is NO_KEY:
             refuse_record(item, name)
         if _is_text(item):
-            message = f"{name} must be numbers, got the text {show(item)}; {field.how_to_omit}"
+            message = f"{name} must be numbers, got the text {show(item)}; {field.how_to_omit()}"
             raise error(ArgumentTypeError, message)
         try:
             array = read_item(item, name)
         except ArgumentTypeError as cause:
             if field.key is NO_KEY and not hasattr(item, "ids"):
                 raise
-            hint = "pass its .ids" if hasattr(item, "ids") else field.how_to_omit
+            hint = "pass its .ids" if hasattr(item, "ids") else field.how_to_omit()
             raise ArgumentTypeError(f"{cause}; {hint}") from None
         if array.ndim and not field.ragged_axes:
             message = f"{name} must be a scalar like the first, got shape {array.shape}"

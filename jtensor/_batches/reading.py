@@ -1,5 +1,6 @@
 """The first step of building a batch: from examples as users hold them, to columns."""
 
+import functools
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple, TypeAlias
 
@@ -71,7 +72,7 @@ class Table:
                 f"{_show_extent(expected[index])}, got {_show_extent(column.extents[index])}; for "
                 "sequences that belong together, such as a source and a target, pass length as a "
                 "dict with a size for each; a label for the whole sequence is a plain number; or "
-                f"{column.field.how_to_omit}",
+                f"{column.field.how_to_omit()}",
             )
 
     def fit(self, limits: Limits, keep: str | None, advice: str = "") -> None:
@@ -160,18 +161,18 @@ def fields_of(example: Any, place: int, options: Options) -> list[Field]:
             f"sequence {place} must have a field with a length, got only scalars in "
             f"{show(list(items))}; to batch a single sequence, put it in a list",
         )
-    numeric = [key for key, item in items.items() if key is NO_KEY or _is_numeric(item)]
     dtypes, fields = for_each_key(options.dtype, list(items), "dtype", None), []
     for key in items:
-        others = [each for each in numeric if each != key]
-        omit = "tokenize it first" if key is NO_KEY else "turn it into numbers first"
-        omit = f"leave it out with keys={others}" if others else omit
+        omit = functools.partial(_how_to_omit, key, items)
         is_set = any(isinstance(o, Mapping) and key in o for o in (options.value, options.dtype))
         dtype = None if dtypes[key] is None else as_dtype(dtypes[key])
         axes, segments_key = options.ragged_axes * (key in ragged), key if sized else NO_KEY
         fields.append(Field(key, axes, segments_key, dtype, key in LABEL_KEYS and not is_set, omit))
-    if sized and not set(ragged) >= sized.keys() >= {key for key in ragged if key in numeric}:
-        wanted = [key for key in ragged if key in numeric and key is not NO_KEY]
+    if not sized:
+        return fields
+    # A field that is no numbers gets its own error when it is read.
+    wanted = [key for key in ragged if key is not NO_KEY and _is_numeric(items[key])]
+    if not set(ragged) >= sized.keys() >= set(wanted):
         message = f"length must have a size for each field that is a sequence, {show(wanted)}"
         raise error(ValueError, f"{message}, got {show(list(sized))}; choose fields with keys=")
     return fields
@@ -184,7 +185,9 @@ def examples_of_columns(columns: Columns, keys: list[Hashable] | None) -> Iterat
         message = f"keys must be among the columns {show(list(columns))}, got {show(missing[0])}"
         raise error(ValueError, message)
     needed = [*keys, *keys_named(columns, MASK, TOKENS)] if keys else columns
-    lists = {key: _as_items(columns[key], f"column {show(key)}", 1) for key in dict.fromkeys(needed)}
+    lists = {
+        key: _as_items(columns[key], f"column {show(key)}", 1) for key in dict.fromkeys(needed)
+    }
     first, count = next((key, len(items)) for key, items in lists.items())
     for key, items in lists.items():
         if len(items) != count:
@@ -209,6 +212,12 @@ def _as_items(items: Any, name: str, min_rank: int) -> Sequence[Any]:
     elif isinstance(items, Iterable) and not isinstance(items, str | bytes):
         hint = "; gather them with list(), or stream them through pack_batches"
     raise wrong_type(name, expected, items, hint)
+
+
+def _how_to_omit(key: Hashable, items: dict[Any, Any]) -> str:
+    if others := [each for each, item in items.items() if each != key and _is_numeric(item)]:
+        return f"leave it out with keys={others}"
+    return "tokenize it first" if key is NO_KEY else "turn it into numbers first"
 
 
 def _is_numeric(item: Any) -> bool:

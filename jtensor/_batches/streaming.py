@@ -1,6 +1,7 @@
 """Packing a stream while seeing only a little of it, and going on after errors."""
 
 import bisect
+import contextlib
 import itertools
 import operator
 from collections import OrderedDict, deque
@@ -107,20 +108,26 @@ class Reader:
         self.has_target = options.has_target
         self.padding_token: int | None = None
         self.fields: list[Field] = []
+        self.keys: list[Hashable] = []
         self.first: tuple[Any, int] | None = None
         self.measured_keys: list[Hashable] = []
         """Once every field has its template, the keys whose items give an entry's lengths."""
 
     def entries(self, example: Any, place: int) -> list[Entry]:
-        first = self.first or (example, place)
-        if self.options.keys or type(first[0]) is dict or isinstance(first[0], Mapping):
+        if self.keys != [NO_KEY] and (
+            self.first or self.options.keys or isinstance(example, Mapping)
+        ):
+            first = self.first or (example, place)
             if self.has_target and self.padding_token is None:
                 self.padding_token = padding_token(example)
             example = clean_dict(example, place, first, self.padding_token, self.options)
         if self.measured_keys:
             # The usual case leaves all other checks to `read_batch`, which makes them in bulk.
             try:
-                copy = self._copy(example)
+                copy = {
+                    key: _copy(example if key is NO_KEY else example[key], key is NO_KEY)
+                    for key in self.keys
+                }
                 lengths = tuple([len(copy[key]) for key in self.measured_keys])
                 if all(lengths) and all(map(operator.le, lengths, self.capacity)):
                     return [Entry(lengths, place, copy.get(NO_KEY, copy))]
@@ -134,24 +141,9 @@ class Reader:
         arrays = table.join()
         if not self.fields:
             keys = dict.fromkeys(example) if isinstance(example, Mapping) else None
-            self.fields, self.first = fields, (keys, place)
+            self.fields, self.keys, self.first = fields, [f.key for f in fields], (keys, place)
         self._learn_templates(arrays)
-        return self._pieces(table, arrays)
-
-    def _copy(self, example: Any) -> dict[Hashable, Any]:
-        """A source may reuse its buffers, even inside lists, while an entry waits."""
-        copy = {}
-        for field in self.fields:
-            item = example if field.key is NO_KEY else example[field.key]
-            if type(item) is np.ndarray:
-                item = item.copy()
-            elif type(item) is not int and type(item) is not float:
-                if field.key is NO_KEY:
-                    refuse_record(item, "")
-                item = read_item(item, "")
-                item = item.tolist() if item.dtype == object else item.copy()
-            copy[field.key] = item
-        return copy
+        return self._pieces(table)
 
     def _learn_templates(self, arrays: list[np.ndarray | None]) -> None:
         for field, array in zip(self.fields, arrays, strict=True):
@@ -161,18 +153,17 @@ class Reader:
             keys = {field.segments_key: field.key for field in self.fields if field.ragged_axes}
             self.measured_keys = [keys[key] for key in self.limits]
 
-    def _pieces(self, table: Table, arrays: list[Any]) -> list[Entry]:
+    def _pieces(self, table: Table) -> list[Entry]:
         """Only with ``split`` is there more than one."""
         lengths = [int(table.extents[key][0, 0]) for key in self.limits]
         has_scalars = not all(field.ragged_axes for field in self.fields)
         step, entries = self.capacity[0] if self.split else max(self.capacity), []
         # An empty example matters only for its scalar fields.
         for start in range(0, max(*lengths, has_scalars), step):
-            piece = {
-                field.key: [] if array is None else array[window].copy()
-                for field, array in zip(self.fields, arrays, strict=True)
-                for window in [slice(start, start + step) if field.ragged_axes else 0]
-            }
+            piece = {}
+            for column in table.columns:
+                item, field = column.items[0], column.field
+                piece[field.key] = _copy(item[start : start + step] if field.ragged_axes else item)
             sizes = tuple(min(length - start, step) for length in lengths)
             entries.append(Entry(sizes, table.places[0], piece.get(NO_KEY, piece)))
         return entries
@@ -181,6 +172,21 @@ class Reader:
         _, places, examples = zip(*entries, strict=True)
         table = Table(examples, places, self.fields)
         return table, table.join()
+
+
+def _copy(item: Any, may_be_record: bool = False) -> Any:
+    """A source may reuse its buffers, even inside lists, while an entry waits."""
+    if type(item) is np.ndarray:
+        return item.copy()
+    if type(item) is int or type(item) is float:
+        return item
+    if type(item) is list and set(map(type, item)) == {int}:
+        with contextlib.suppress(OverflowError):
+            return np.fromiter(item, np.int64, len(item))
+    if may_be_record:
+        refuse_record(item, "")
+    array = read_item(item, "")
+    return array.tolist() if array.dtype == object else array.copy()
 
 
 class Stream:

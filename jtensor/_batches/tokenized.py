@@ -26,14 +26,13 @@ def without_padding(
 ) -> Mapping[Any, Any]:
     """The example as the tokenizer would give it without ``padding`` and ``return_tensors``."""
     token_keys, masks = _roles(tuple(example))
-    if not token_keys and not masks:
-        return example
-    example = dict(example)
-    if any(_has_batch_axis(example, key, place) for key in token_keys):
-        example |= {k: item[0] for k, item in example.items() if _is_2d(item) and len(item) == 1}
+    for key in token_keys:
+        if _is_2d(example[key]) and _has_batch_axis(example, key, place):
+            example = {k: _row(item) for k, item in example.items()}
     for mask_key, covered in masks.items():
-        if (kept := _kept_positions(example[mask_key], item_name(place, mask_key))) is None:
+        if (kept := _kept_positions(example[mask_key], place, mask_key)) is None:
             continue
+        example = dict(example)
         aligned = {key: example[key] for key in covered if _length(example[key]) == len(kept)}
         if isinstance(length, Mapping) and mask_key == MASK:
             aligned.pop("labels", None)
@@ -82,9 +81,7 @@ def _roles(keys: tuple[Hashable, ...]) -> tuple[list[str], dict[str, list[Any]]]
 
 def _has_batch_axis(example: Mapping[Any, Any], key: str, place: int) -> bool:
     """Ids with two axes are features, such as codebooks, if their mask has only one."""
-    if not _is_2d(tokens := example[key]):
-        return False
-    mask = example.get(key.removesuffix(TOKENS) + MASK)
+    tokens, mask = example[key], example.get(key.removesuffix(TOKENS) + MASK)
     if len(tokens) > 1 and _is_2d(mask):
         raise error(
             ValueError,
@@ -94,11 +91,14 @@ def _has_batch_axis(example: Mapping[Any, Any], key: str, place: int) -> bool:
     return len(tokens) == 1 and (mask is None or _is_2d(mask))
 
 
-def _kept_positions(mask: Any, name: str) -> np.ndarray | None:
+def _kept_positions(mask: Any, place: int, key: str) -> np.ndarray | None:
     """Where a mask is not 0. None if it marks no padding, or is no mask of positions."""
-    if not _length(mask) or _is_2d(mask) or (type(mask) is list and 0 not in mask):
+    if _is_2d(mask) or (type(mask) is list and mask.count(1) == len(mask)):
         return None
-    if (mask := read_item(mask, name)).all():
+    if type(mask) is np.ndarray and np.count_nonzero(mask) == mask.size:
+        return None
+    name = item_name(place, key)
+    if not _length(mask) or (mask := read_item(mask, name)).all():
         return None
     if (mask < 0).any():
         raise error(ValueError, f"{name} must be 0 on padding and else 1, got an additive mask")

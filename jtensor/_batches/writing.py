@@ -61,7 +61,7 @@ def _spare_places(field: Field, spare: int) -> Exception:
         ValueError,
         f"value must say what fills the {spare} spare places of the integer field {key}, got no "
         f"entry for it; pass value={{{key}: -100}} for a class, which the losses then ignore, or "
-        f"value={{{key}: 0}} for a weight or an index, or {field.how_to_omit}",
+        f"value={{{key}: 0}} for a weight or an index, or {field.how_to_omit()}",
     )
 
 
