@@ -16,7 +16,8 @@ from jtensor._batches.packing import plan_rows
 from jtensor._batches.planning import Plan, packed_plan, padded_plan
 from jtensor._batches.reading import Columns, Example, Keys, Options, Table, as_keys, read_table
 from jtensor._batches.segments import ID, NO_KEY
-from jtensor._batches.streaming import Reader, Source, Stream
+from jtensor._batches.sources import Source
+from jtensor._batches.streaming import Reader, Stream
 from jtensor._batches.writing import DTypes, PadValues, transfer, write
 from jtensor._ops.padding import SIDES
 

@@ -14,7 +14,7 @@ class Plan(NamedTuple):
     """Where the sequences' elements, taken end to end, go in a batch."""
 
     shape: Shape
-    slots: np.ndarray
+    slots: np.ndarray | slice
     """Indices into the flattened shape, or a mask over it."""
 
 

@@ -26,13 +26,14 @@ from jtensor._batches.segments import (
 )
 from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned_write
+from jtensor._cpu.choosing import with_shortcut
 from jtensor._kernels import Spec, kernel, spec_of
 from jtensor._numerics.accumulating import add_floats, add_integers
 from jtensor._numerics.addressing import Scatter, across
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.moments import average
-from jtensor._numerics.overflow import Wrapped, require_no_overflow
-from jtensor._numerics.wide_integers import exact_mean, exact_total, sum_always_fits
+from jtensor._numerics.overflow import Wrapped, largest_magnitude, require_no_overflow, surely_fits
+from jtensor._numerics.wide_integers import Wide, exact_mean, exact_total, sum_always_fits
 from jtensor._ops.creation import from_data
 from jtensor._ops.extremes import flat_positions, worst_value
 
@@ -126,12 +127,7 @@ def _pool(values: jax.Array, segments: jax.Array, count: Size, how: How) -> Wrap
             masked(largest, jnp.broadcast_to(sizes > 0, largest.shape)), values.dtype
         ), None
     if KIND[values.dtype] <= INTEGER:
-        total = exact_total(
-            lambda digits: [_combined(count, each, indices) for each in digits],
-            values,
-            _longest(indices),
-        )
-        return exact_mean(total, sizes, values.dtype), None
+        return exact_mean(_wide_sums(count, values, indices), sizes, values.dtype), None
     add_up = functools.partial(_float_sums, count)
     return convert(average(add_up, values, jnp.maximum(sizes, 1), indices), values.dtype), None
 
@@ -160,6 +156,21 @@ def _sums(values: jax.Array, indices: jax.Array, count: Size) -> Wrapped:
     return add_integers(
         _SEQUENCES, _filled(count, words, indices), indices, words, _longest(indices)
     )
+
+
+def _wide_sums(count: Size, values: jax.Array, indices: jax.Array) -> Wide:
+    word, longest = sum_dtype(values.dtype), _longest(indices)
+
+    def in_one_word(values: jax.Array, indices: jax.Array) -> Wide:
+        return Wide.of(_combined(count, values.astype(word), indices))
+
+    def by_digits(values: jax.Array, indices: jax.Array) -> Wide:
+        return exact_total(lambda ds: [_combined(count, d, indices) for d in ds], values, longest)
+
+    if sum_always_fits(values.dtype, longest):
+        return in_one_word(values, indices)
+    bound = largest_magnitude(values) * jnp.asarray(longest, np.float32)
+    return with_shortcut(surely_fits(bound, word), in_one_word, by_digits, values, indices)
 
 
 def _float_sums(count: Size, values: jax.Array, indices: jax.Array) -> jax.Array:

@@ -5,19 +5,16 @@ import contextlib
 import itertools
 import operator
 from collections import OrderedDict, deque
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from jtensor._arguments.errors import error, wrong_type
-from jtensor._arguments.foreign import is_data_loader, stacks_examples
-from jtensor._arguments.host import host_array
-from jtensor._arguments.lists import iterate
-from jtensor._batches.columns import Field, is_scalar_item, read_item, refuse_record
+from jtensor._batches.columns import Field, read_item, refuse_record
 from jtensor._batches.packing import Lengths, fill_row
-from jtensor._batches.reading import Options, Table, clean_dict, examples_of_columns, fields_of
+from jtensor._batches.reading import Options, Table, clean_dict, fields_of
 from jtensor._batches.segments import NO_KEY
+from jtensor._batches.sources import END, Source
 from jtensor._batches.tokenized import padding_token
 
 # The look-ahead holds this many rows' worth of elements. Where that takes over _MAX_WAITING
@@ -26,7 +23,6 @@ _ROWS_AHEAD = 32
 _MAX_WAITING = 1024
 # To fill several fields at once, the packer needs at least this many examples to choose from.
 _MIN_WAITING = 256
-_END = object()
 
 
 class Entry(NamedTuple):
@@ -36,65 +32,6 @@ class Entry(NamedTuple):
     place: int
     """The example's index in the stream."""
     example: Any
-
-
-class Source:
-    """An iterator that tells a source's true end from its death by an exception."""
-
-    def __init__(self, source: Any, keys: list[Hashable] | None) -> None:
-        if isinstance(source, Mapping):
-            source = examples_of_columns(source, keys)
-        elif getattr(source, "ndim", 0) > 1:
-            source = host_array(source, "sequences")
-        elif is_scalar_item(source) or not (
-            isinstance(source, Iterable) or hasattr(source, "__getitem__")
-        ):
-            raise wrong_type("sequences", "an iterable of sequences, or a dict of columns", source)
-        self.source, self.examples = (
-            source,
-            (_loaded if is_data_loader(source) else iterate)(source),
-        )
-        self.place = -1
-        self.read_ahead: list[tuple[Any, Exception | None]] = []
-        self.last_error: BaseException | None = None
-        """What the source raised, unless it has given an example since or reached its length."""
-
-    def read(self) -> Any:
-        """The next example, or `_END`."""
-        example, failure = self.read_ahead.pop() if self.read_ahead else self._attempt()
-        self.place += 1
-        if failure is None:
-            return example
-        self.read_ahead.append(self._attempt())
-        if self.read_ahead[0][0] is _END:
-            if self.place + 1 != operator.length_hint(self.source, -1):
-                return _END  # The error waits until the examples before it have come out.
-            self.last_error = None
-        raise failure
-
-    def _attempt(self) -> tuple[Any, Exception | None]:
-        try:
-            example = next(self.examples, _END)
-        except BaseException as failure:
-            self.last_error = failure
-            if not isinstance(failure, Exception):
-                raise  # KeyboardInterrupt ends a generator too, but must not wait.
-            return None, failure
-        if example is not _END:
-            self.last_error = None
-        return example, None
-
-
-def _loaded(loader: Any) -> Iterator[Any]:
-    if stacks_examples(loader):
-        message = "sequences must give single examples, got a DataLoader that gives batches"
-        raise error(ValueError, f"{message}; make it with batch_size=None")
-    return map(_restore_tuple, loader)
-
-
-def _restore_tuple(item: Any) -> Any:
-    """A DataLoader turns ``(x, y)`` into a list, which would pass for a sequence of two vectors."""
-    return tuple(item) if type(item) is list and item and getattr(item[0], "ndim", 0) else item
 
 
 class Reader:
@@ -110,14 +47,13 @@ class Reader:
         self.fields: list[Field] = []
         self.keys: list[Hashable] = []
         self.first: tuple[Any, int] | None = None
+        """The first example's keys, if it is a dict, and its place."""
         self.measured_keys: list[Hashable] = []
         """Once every field has its template, the keys whose items give an entry's lengths."""
 
     def entries(self, example: Any, place: int) -> list[Entry]:
-        if self.keys != [NO_KEY] and (
-            self.first or self.options.keys or isinstance(example, Mapping)
-        ):
-            first = self.first or (example, place)
+        first = self.first or (example, place)
+        if self.options.keys or type(first[0]) is dict or isinstance(first[0], Mapping):
             if self.has_target and self.padding_token is None:
                 self.padding_token = padding_token(example)
             example = clean_dict(example, place, first, self.padding_token, self.options)
@@ -247,7 +183,7 @@ class Stream:
         while len(by_age) < least or all(
             map(operator.lt, self.load, usual if len(by_age) < _MAX_WAITING else short)
         ):
-            if (example := self.source.read()) is _END:
+            if (example := self.source.read()) is END:
                 return
             for entry in self.reader.entries(example, self.source.place):
                 by_age[serial := next(self.serials)] = entry.lengths

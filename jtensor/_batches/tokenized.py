@@ -116,7 +116,7 @@ def _require_only_padding(
     prefix, labels = mask_key.removesuffix(MASK), keys_named(aligned, "label", "labels")
     likely = [prefix + TOKENS, prefix[:-1], *(k for k in aligned if k not in (*labels, mask_key))]
     tokens = next(filter(aligned.__contains__, likely), None)
-    sizes = length if isinstance(length, Mapping) else {}
+    sizes: Any = length if isinstance(length, Mapping) else {}
     for key in taken:
         if key in labels:
             values = cut_values(key)

@@ -12,7 +12,7 @@ from jtensor._arguments.errors import error, show
 from jtensor._arguments.host import host_cast, host_dtype, on_host
 from jtensor._arguments.placement import as_sharding, place, shard_count
 from jtensor._arguments.shapes import require_allocatable
-from jtensor._arguments.types import DeviceLike, DTypeLike, Operand, Shape
+from jtensor._arguments.types import DeviceLike, DTypeLike, Operand
 from jtensor._batches.batch import Batch
 from jtensor._batches.columns import Field, signed_dtype
 from jtensor._batches.planning import Plan
@@ -47,11 +47,11 @@ def write(
                 padding = np.asarray(IGNORED_LABEL)
             elif not field.ragged_axes and size < count:
                 raise _spare_places(field, count - size)
-        plan = plans[field.segments_key] if field.ragged_axes else ((count,), slice(size))
-        data[field.key] = _spread(elements, *plan, host_cast(padding, elements.dtype, name))
+        plan = plans[field.segments_key] if field.ragged_axes else Plan((count,), slice(size))
+        data[field.key] = _spread(elements, plan, host_cast(padding, elements.dtype, name))
     for key, plan in plans.items():
         ids = np.arange(1, size + 1, dtype=ID).repeat(table.extents[key].prod(axis=1))
-        segments[key] = _spread(ids, *plan, np.zeros((), ID))
+        segments[key] = _spread(ids, plan, np.zeros((), ID))
     return Batch(data.get(NO_KEY, data), segments.get(NO_KEY, segments))
 
 
@@ -65,10 +65,8 @@ def _spare_places(field: Field, spare: int) -> Exception:
     )
 
 
-def _spread(
-    elements: np.ndarray, shape: Shape, slots: np.ndarray | slice, padding: np.ndarray
-) -> np.ndarray:
-    features = elements.shape[1:]
+def _spread(elements: np.ndarray, plan: Plan, padding: np.ndarray) -> np.ndarray:
+    (shape, slots), features = plan, elements.shape[1:]
     require_allocatable(shape + features, elements.dtype)
     array = np.full((math.prod(shape), *features), padding)
     array[slots] = elements

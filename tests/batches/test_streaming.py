@@ -290,6 +290,12 @@ def test_a_dataset_whose_last_item_fails_still_ends():
     assert isinstance(failure, IndexError) and rest == [[[1]]]
 
 
+def test_a_source_that_would_start_again_is_read_once():
+    items = itertools.cycle([[1], [2], None])
+    restarting = map(lambda item: item or next(iter(())), items)
+    assert outcomes(jt.pack_batches(restarting, 1, rows=1), calls=5) == [[[1]], [[2]]]
+
+
 def test_a_bad_option_raises_at_every_call():
     batches = jt.pack_batches([np.uint8([1])], 4, rows=1, value=-1)
     assert [type(each) for each in outcomes(batches, calls=3)] == [ValueError] * 3
