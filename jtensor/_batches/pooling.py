@@ -31,11 +31,11 @@ from jtensor._kernels import Spec, kernel, spec_of
 from jtensor._numerics.accumulating import add_floats, add_integers
 from jtensor._numerics.addressing import Scatter, across
 from jtensor._numerics.elementwise import masked
+from jtensor._numerics.extremes import flat_positions, worst_value
 from jtensor._numerics.moments import average
 from jtensor._numerics.overflow import Wrapped, largest_magnitude, require_no_overflow, surely_fits
-from jtensor._numerics.wide_integers import Wide, exact_mean, exact_total, sum_always_fits
+from jtensor._numerics.wide_integers import DoubleWord, exact_mean, exact_total, sum_always_fits
 from jtensor._ops.creation import from_data
-from jtensor._ops.extremes import flat_positions, worst_value
 
 How = Literal["mean", "sum", "max", "first", "last"]
 _SEQUENCES = across(0)
@@ -158,13 +158,13 @@ def _sums(values: jax.Array, indices: jax.Array, count: Size) -> Wrapped:
     )
 
 
-def _wide_sums(count: Size, values: jax.Array, indices: jax.Array) -> Wide:
+def _wide_sums(count: Size, values: jax.Array, indices: jax.Array) -> DoubleWord:
     word, longest = sum_dtype(values.dtype), _longest(indices)
 
-    def in_one_word(values: jax.Array, indices: jax.Array) -> Wide:
-        return Wide.of(_combined(count, values.astype(word), indices))
+    def in_one_word(values: jax.Array, indices: jax.Array) -> DoubleWord:
+        return DoubleWord.of(_combined(count, values.astype(word), indices))
 
-    def by_digits(values: jax.Array, indices: jax.Array) -> Wide:
+    def by_digits(values: jax.Array, indices: jax.Array) -> DoubleWord:
         return exact_total(lambda ds: [_combined(count, d, indices) for d in ds], values, longest)
 
     if sum_always_fits(values.dtype, longest):

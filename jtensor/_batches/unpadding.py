@@ -1,7 +1,7 @@
 """Taking a batch apart again, on the host."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -57,28 +57,37 @@ def unpad(
         # On the host, their checks compile nothing.
         return as_batch_ids(on_host(ids, "segments") if isinstance(ids, jax.Array) else ids, count)
 
-    columns = {}
+    columns, splitters = {}, {}
     for key, field in fields_with_ids(values, segments, "values", read_ids, host_array).items():
         if field.ids is None:
             require_field_length(field.array, count, field.name)
             columns[key] = list(field.array[:count])
         else:
-            columns[key] = _split(field.array, on_host(field.ids[0], "segments"), count)
+            ids_key = key if isinstance(segments, Mapping) else NO_KEY
+            if ids_key not in splitters:
+                splitters[ids_key] = _splitter(on_host(field.ids[0], "segments"), count)
+            columns[key] = splitters[ids_key](field.array)
     if NO_KEY in columns:
         return columns[NO_KEY]
     return [{key: column[index] for key, column in columns.items()} for index in range(count)]
 
 
-def _split(array: np.ndarray, ids: np.ndarray, count: int) -> list[np.ndarray]:
+def _splitter(ids: np.ndarray, count: int) -> Callable[[np.ndarray], list[np.ndarray]]:
+    """Sort the slots by id once, for all the fields that have these ids."""
     flat = ids.reshape(-1).astype(np.int32, copy=False)
     slots = np.flatnonzero(flat)
     slots = slots[flat[slots].argsort(kind="stable")]
     bounds = np.bincount(flat[slots], minlength=count + 1).cumsum().tolist()
-    spans, features = map(slice, bounds, bounds[1:]), array.shape[ids.ndim :]
-    elements = array.reshape(ids.size, *features)[slots]
-    if ids.ndim <= 2:
-        return [elements[span] for span in spans]
-    return [elements[span].reshape(_box(slots[span], ids.shape) + features) for span in spans]
+    spans = list(map(slice, bounds, bounds[1:]))
+
+    def split(array: np.ndarray) -> list[np.ndarray]:
+        features = array.shape[ids.ndim :]
+        elements = array.reshape(ids.size, *features)[slots]
+        if ids.ndim <= 2:
+            return [elements[span] for span in spans]
+        return [elements[span].reshape(_box(slots[span], ids.shape) + features) for span in spans]
+
+    return split
 
 
 def _box(slots: np.ndarray, shape: tuple[int, ...]) -> tuple[int, ...]:
