@@ -13,7 +13,7 @@ from jtensor._arguments.types import Shape, Size
 from jtensor._numerics.addressing import read_across
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.jaxprs import has_gradient, only_of, scattered
-from jtensor._numerics.mapping import varying_like
+from jtensor._numerics.mapping import varying_like, varying_over
 
 # Elements of a chunk's largest intermediate: what a CPU's cache holds, and what keeps an
 # accelerator busy.
@@ -152,7 +152,8 @@ def _loop(
     # Traced once, for both the types of the loop's state and its body.
     run_chunk = jax.jit(evaluate, inline=True)
     first = jnp.zeros_like(count)
-    types = run_chunk.eval_shape(first)[0]
+    traced, structure = jax.make_jaxpr(run_chunk, return_shape=True)(first)
+    types = jax.tree.structure(structure).unflatten(traced.out_avals)[0]
     initial = Outputs(
         [
             _zeros(each, (examples if summed else positions, *each.shape[1:]))
@@ -200,4 +201,4 @@ def _real(values: jax.Array, is_real: jax.Array) -> jax.Array:
 def _zeros(like: Any, shape: Shape) -> jax.Array:
     """Wide, also where nothing is added: a CPU writes half precision by converting the buffer."""
     dtype = working_dtype(like.dtype) if has_gradient(like) else like.dtype
-    return varying_like(jnp.zeros(shape, dtype), like)
+    return varying_over(jnp.zeros(shape, dtype), like.manual_axis_type.varying)

@@ -49,9 +49,8 @@ class Closure:
         )
         is_resharded = any(jax.typeof(given).sharding != aval.sharding for given, aval in pairs)
         is_moved = is_resharded or mesh != jax.sharding.get_abstract_mesh()
-        has_product = any(map(jaxprs.is_matrix_times_vector, jaxprs.all_equations(self.jaxpr)))
-        if newly_varying or is_moved or has_product:
-            results = jaxprs.run_retyped(self.jaxpr, newly_varying, *inputs)
+        if newly_varying or is_moved or jaxprs.gains_from_rewriting(self.jaxpr):
+            results = jaxprs.run_rewritten(self.jaxpr, newly_varying, *inputs)
         else:
             results = jax.core.eval_jaxpr(self.jaxpr, [], *inputs)
         return jax.tree.unflatten(self.program.results, results)

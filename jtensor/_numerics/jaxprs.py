@@ -1,4 +1,4 @@
-"""Comparing traced programs, and running one with other shardings than it was traced for."""
+"""Comparing traced programs, and rewriting one to run under ``vmap`` on each device of a mesh."""
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -12,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax.extend import core, source_info_util
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jtensor._arguments.dtypes import FLOAT32, NARROW_FLOATS
 from jtensor._arguments.errors import error
 from jtensor._numerics.mapping import varying_over
 
@@ -90,7 +91,12 @@ def scattered(values: Values, places: Sequence[bool]) -> list[Any]:
     return [next(remaining) if is_taken else None for is_taken in places]
 
 
-def run_retyped(program: Any, varying: Axes, *arguments: Any) -> list[Any]:
+def gains_from_rewriting(jaxpr: Any) -> bool:
+    """Whether `run_rewritten` would make a mapped program faster or more accurate."""
+    return any(_is_matrix_times_vector(e) or _is_narrow_read(e) for e in all_equations(jaxpr))
+
+
+def run_rewritten(program: Any, varying: Axes, *arguments: Any) -> list[Any]:
     """Run a program on the present mesh, without the shardings that it was traced with.
 
     Every value varies over the ``shard_map`` axes ``varying``. So the program's own casts do
@@ -148,7 +154,9 @@ def _rebind(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
             return None if isinstance(value, NamedSharding) else value
         avals = [each.aval for each in getattr(value, "jaxpr", value).invars]
         types = [unsharded_type(each, each.shape, mesh, varying) for each in avals]
-        traced = jax.make_jaxpr(lambda *arguments: run_retyped(value, varying, *arguments))(*types)
+        traced = jax.make_jaxpr(lambda *arguments: run_rewritten(value, varying, *arguments))(
+            *types
+        )
         return traced if isinstance(value, core.ClosedJaxpr) else traced.jaxpr
 
     return _bind(equation, operands, {name: retyped(v) for name, v in equation.params.items()})
@@ -156,13 +164,13 @@ def _rebind(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
 
 def _jit(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
     def call(*arguments: Any) -> Values:
-        return run_retyped(equation.params["jaxpr"], varying, *arguments)
+        return run_rewritten(equation.params["jaxpr"], varying, *arguments)
 
     call.__name__ = equation.params["name"]
     return jax.jit(call)(*operands)
 
 
-def is_matrix_times_vector(equation: core.JaxprEqn) -> bool:
+def _is_matrix_times_vector(equation: core.JaxprEqn) -> bool:
     if equation.primitive is not lax.dot_general_p:
         return False
     (_, contracting), (_, batch) = equation.params["dimension_numbers"]
@@ -174,7 +182,7 @@ def is_matrix_times_vector(equation: core.JaxprEqn) -> bool:
 
 def _dot_general(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
     """Put a vector on the left. Then ``vmap`` puts its axis first, which saves transposes."""
-    if not is_matrix_times_vector(equation):
+    if not _is_matrix_times_vector(equation):
         return _rebind(equation, varying, operands)
     params = equation.params
     swapped = params | {
@@ -184,6 +192,20 @@ def _dot_general(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Va
     }
     (product,) = _bind(equation, operands[::-1], swapped)
     return [product.reshape(equation.outvars[0].aval.shape)]
+
+
+def _is_narrow_read(equation: core.JaxprEqn) -> bool:
+    is_read = equation.primitive in (lax.gather_p, lax.dynamic_slice_p)
+    return is_read and equation.invars[0].aval.dtype in NARROW_FLOATS
+
+
+def _read(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
+    """Read half precision through float32, so that the gradients of a repeated index add up."""
+    if not _is_narrow_read(equation):
+        return _rebind(equation, varying, operands)
+    table, *indices = operands
+    (values,) = _rebind(equation, varying, [table.astype(FLOAT32), *indices])
+    return [values.astype(table.dtype)]
 
 
 def _over_other_axes(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
@@ -199,7 +221,7 @@ def _as_traced(equation: core.JaxprEqn) -> tuple[Callable[..., Values], Values]:
 
 def _custom_jvp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
     original, types = _as_traced(equation)
-    function = jax.custom_jvp(lambda *a: run_retyped(equation.params["call_jaxpr"], varying, *a))
+    function = jax.custom_jvp(lambda *a: run_rewritten(equation.params["call_jaxpr"], varying, *a))
 
     def rule(primals: Values, tangents: Values) -> tuple[Values, Values]:
         wanted = [not isinstance(each, SymbolicZero) for each in tangents]
@@ -210,7 +232,7 @@ def _custom_jvp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Val
 
         with equation.ctx.manager:
             program = jax.make_jaxpr(jvp)(types, only_of(original, types, wanted)[1])
-        results = run_retyped(program, varying, *primals, *only_of(original, tangents, wanted)[1])
+        results = run_rewritten(program, varying, *primals, *only_of(original, tangents, wanted)[1])
         return results[: len(equation.outvars)], results[len(equation.outvars) :]
 
     function.defjvp(rule, symbolic_zeros=True)
@@ -219,7 +241,7 @@ def _custom_jvp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Val
 
 def _custom_vjp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
     original, types = _as_traced(equation)
-    function = jax.custom_vjp(lambda *a: run_retyped(equation.params["call_jaxpr"], varying, *a))
+    function = jax.custom_vjp(lambda *a: run_rewritten(equation.params["call_jaxpr"], varying, *a))
 
     def forward(*marked: Any) -> tuple[Values, Any]:
         primals = custom_vjp_primal_tree_values(marked)
@@ -234,7 +256,7 @@ def _custom_vjp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Val
             for each, result in zip(cotangents, equation.outvars, strict=True)
             if has_gradient(result.aval)
         ]
-        return tuple(scattered(run_retyped(program, varying, *primals, *given), wanted))
+        return tuple(scattered(run_rewritten(program, varying, *primals, *given), wanted))
 
     function.defvjp(forward, backward, symbolic_zeros=True)
     return function(*operands)
@@ -251,6 +273,7 @@ def _shard_map(*_: Any) -> Values:
 _RULES: dict[str, Callable[[core.JaxprEqn, Axes, Values], Values]] = {
     **dict.fromkeys(["reshard", "sharding_constraint"], lambda _equation, _varying, values: values),
     **dict.fromkeys(["pvary", "psum_invariant"], _over_other_axes),
+    **dict.fromkeys(["gather", "dynamic_slice"], _read),
     "jit": _jit,
     "dot_general": _dot_general,
     "custom_jvp_call": _custom_jvp,

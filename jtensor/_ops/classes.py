@@ -44,9 +44,9 @@ from jtensor._checking.storing import storable
 from jtensor._kernels import kernel
 from jtensor._numerics.addressing import read_along
 from jtensor._numerics.elementwise import masked
+from jtensor._numerics.random_draws import random_bits
+from jtensor._numerics.sorting import top_positions
 from jtensor._ops.indexing import READ_MODES, ReadMode, resolved, unchecked
-from jtensor._ops.random import random_bits
-from jtensor._ops.ranking import top_positions
 
 _OUT_OF_RANGE = (
     'indices must be in [0, {1}), got {0}; for a row of zeros pass mode="fill", and for a loss '

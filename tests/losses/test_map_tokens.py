@@ -114,6 +114,15 @@ def test_half_precision_is_summed_in_float32(dtype, chunk):
     assert_all_close(found, (x[0], x[0]), float(jnp.finfo(dtype).eps))
 
 
+def test_a_half_precision_table_gets_every_read_of_a_repeated_index():
+    ids = np.zeros(4096, "int32")
+
+    def total(table):
+        return jt.map_tokens(lambda i: table[i], ids, where=ids == 0, reduction="sum")
+
+    assert jax.jit(jax.grad(total))(jnp.ones(2, "bfloat16")).tolist() == [4096, 0]
+
+
 def test_a_gradient_that_is_not_linear_sees_the_real_cotangent():
     clipped = jax.custom_vjp(lambda x: x)
     clipped.defvjp(lambda x: (x, None), lambda _, g: (jnp.minimum(g, 0.5),))
