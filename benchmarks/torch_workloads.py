@@ -1,5 +1,6 @@
 """The workloads in the fastest known PyTorch: attention by sequence, a head on labelled rows."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -47,7 +48,11 @@ def _with_gradients(loss: Callable[[Any], Tensor], operands: Any) -> Callable[[]
 
 
 def attention(
-    operands: Any, segments: np.ndarray | None, weights: np.ndarray, extra: dict[str, Any]
+    operands: Any,
+    segments: np.ndarray | None,
+    weights: np.ndarray,
+    extra: dict[str, Any],
+    backward: bool,
 ) -> Callable[[], Any]:
     """Causal attention with at most one extra. With ``buckets``, the last operand is T5's table."""
     slopes, buckets, soft_cap = map(extra.get, ("slopes", "buckets", "soft_cap"))
@@ -78,7 +83,9 @@ def attention(
         qkv = [each.flatten(0, 1) for each in operands[:3]]
         return (_by_sequence(attend, qkv, lengths) * flat).sum()
 
-    return _with_gradients(loss, operands)
+    if backward:
+        return _with_gradients(loss, operands)
+    return functools.partial(loss, [*map(_tensor, operands)])
 
 
 def _norm(x: Tensor) -> Tensor:
@@ -104,7 +111,7 @@ def step(params: Any, tokens: Any, segments: Any, labels: Any, compiled: bool) -
     positions = torch.cat([torch.arange(each) for each in lengths])
     tokens, labels = (torch.tensor(each).long().flatten() for each in (tokens, labels))
     before, after, head = (
-        torch.compile(each) if compiled else each
+        torch.compile(each, dynamic=False) if compiled else each
         for each in (_before_attention, _after_attention, _head)
     )
 
