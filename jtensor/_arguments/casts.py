@@ -58,6 +58,7 @@ def _has_infinity(dtype: np.dtype) -> bool:
     return dtype != jnp.float8_e4m3fn
 
 
+@functools.cache
 def always_fits(source: np.dtype, target: np.dtype, cast: Cast) -> bool:
     if source == target or KIND[source] == BOOL:
         return True
@@ -116,6 +117,8 @@ def extremes_fit(values: jax.Array, dtype: np.dtype, cast: Cast) -> bool:
         return False
     low, high = _integer_limits(working_dtype(source), dtype, cast)
     if source not in NARROW_FLOATS:
+        if host.size < 4096:  # argmin starts several times faster than min, and then runs slower.
+            return bool(low <= host.item(host.argmin()) and host.item(host.argmax()) <= high)
         return bool(low <= host.min() and host.max() <= high)
     # NumPy is slow on these. As signed and unsigned bits, the largest are the outermost values.
     outermost = (host.view(f"{kind}{source.itemsize}").max().view(source) for kind in "iu")

@@ -52,7 +52,7 @@ def kind_of(operand: Any) -> int:
 
 
 def plain_scalar(value: Any, dtype: np.dtype) -> np.ndarray | None:
-    """Convert the everyday Python numbers quickly; None leaves the rest to the full checks.
+    """Convert common Python numbers quickly; None leaves the rest to the full checks.
 
     Kernels take the result as an argument, so a new value compiles nothing.
     """

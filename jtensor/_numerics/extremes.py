@@ -104,6 +104,8 @@ def _search_on_cpu(x: jax.Array, mask: None, axes: Axes, largest: bool) -> jax.A
     if len(axes) > 1:
         return _search_on_cpu(x.ravel(), mask, (0,), largest).reshape((1,) * x.ndim)
     (axis,) = axes
+    if axis == x.ndim - 1 and KIND[x.dtype] != FLOAT:
+        return (jnp.argmax if largest else jnp.argmin)(x, axis, keepdims=True)
     if axis == x.ndim - 1:
         return first_position(x, _reduce(x, axes, largest)).astype(index_dtype(x.size))
     block = next((each for each in range(64, 7, -1) if x.shape[axis] % each == 0), None)

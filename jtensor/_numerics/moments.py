@@ -1,6 +1,7 @@
 """Means and variances that stay accurate far from zero, and finite whenever the result is."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.casts import widened
 from jtensor._arguments.dtypes import FLOAT32, INTEGER, KIND, working_dtype
+from jtensor._arguments.shapes import is_symbolic
 from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu, with_shortcut
 from jtensor._numerics.elementwise import Axes, masked, true_divide
 from jtensor._numerics.softmax import subtract_max
@@ -94,10 +96,10 @@ def moments(
             offset = mean - pivot.astype(np.float64)
             return variance.astype(FLOAT32), pivot, offset.astype(FLOAT32)
 
-    size = np.prod([x.shape[axis] for axis in axes], dtype=object)
-    can_widen = x.itemsize <= 4 and isinstance(size, int) and size <= _EXACT_IN_FLOAT64
+    size = math.prod(x.shape[axis] for axis in axes)
+    can_widen = x.itemsize <= 4 and not is_symbolic(size) and size <= _EXACT_IN_FLOAT64
     accurate = functools.partial(on_cpu, can_widen, in_float64, functools.partial(_shifted, axes))
-    if fuse:
+    if fuse or size < 128:  # In short rows, the test below costs as much as it saves.
         return accurate(x, mask, count, divisor)
 
     variance, mean = _two_pass_variance(axes, x.astype(divisor.dtype), mask, count, divisor)
@@ -163,7 +165,9 @@ def _shifted(
 
 def masked_after_counting(x: jax.Array, mask: jax.Array | None, count: jax.Array) -> jax.Array:
     """`masked`, made to depend on ``count`` so that XLA reuses the temporary that counting took."""
-    return x if mask is None else jnp.where(mask, x, (0 * count).astype(x.dtype))
+    if mask is None:
+        return x
+    return jnp.where(mask, widened(x), (0 * count).astype(working_dtype(x.dtype)))
 
 
 def _divide(total: jax.Array, count: jax.Array) -> jax.Array:

@@ -11,11 +11,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jtensor._arguments.dtypes import FLOAT32, INTEGER_RANGE, X64_HINT
 from jtensor._arguments.types import Data
 from jtensor._arguments.views import host_view
 from jtensor._checking.require import Verdict, require
+from jtensor._cpu.reducing import reduce_together
 
 Wrapped = tuple[jax.Array, jax.Array | None]
 """A result, and where it did not overflow. None says that it cannot have."""
@@ -33,8 +35,11 @@ def is_near(wrapped: jax.Array, estimate: jax.Array) -> jax.Array:
 
 
 def largest_magnitude(x: jax.Array) -> jax.Array:
-    """As a float32 scalar, for showing cheaply that nothing can overflow."""
-    return jnp.abs(x.astype(FLOAT32)).max(initial=0)
+    """A float32 bound on integers, with which a CPU shows cheaply that nothing can overflow."""
+    # For a negative integer, ~x is its magnitude less 1.
+    sides = [x, ~x if x.dtype.kind == "i" else x]
+    ends = reduce_together([each.ravel() for each in sides], 0, lax.max, (0,))
+    return jnp.maximum(*ends)[0].astype(FLOAT32) + 1
 
 
 def surely_fits(bound: jax.Array, dtype: np.dtype) -> jax.Array:

@@ -66,10 +66,9 @@ def integer_product(x: jax.Array, y: jax.Array) -> Wrapped:
     if not is_symbolic(length) and length * max(-smallest, largest) ** 2 <= INTEGER_RANGE[word][1]:
         return product.astype(dtype), fits
 
-    # No sum of magnitudes in the product exceeds this.
-    bound = jnp.abs(x.astype(FLOAT32)).sum(-1).max(initial=0) * largest_magnitude(y)
-    small, operands = surely_fits(bound, word), (product, x, y, bound)
-    exact = with_shortcut(small, lambda *_: jnp.ones(product.shape, bool), _is_exact, *operands)
+    bound = largest_magnitude(x) * largest_magnitude(y) * jnp.asarray(length, FLOAT32)
+    small = surely_fits(bound, word)
+    exact = with_shortcut(small, lambda *_: jnp.ones(product.shape, bool), _is_exact, product, x, y)
     return product.astype(dtype), fits & exact
 
 
@@ -107,12 +106,14 @@ def _as_matrices(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
     return x[None] if x.ndim == 1 else x, y[:, None] if y.ndim == 1 else y
 
 
-def _is_exact(product: jax.Array, x: jax.Array, y: jax.Array, bound: jax.Array) -> jax.Array:
+def _is_exact(product: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
     """A float32 estimate decides, unless its error could reach the distance that wrapping moves.
 
     Only then does the loop make any steps. It counts how often each sum wraps, term by term.
     """
-    estimate = float_product(x.astype(FLOAT32), y.astype(FLOAT32), lax.Precision.HIGHEST)
+    x_float, y_float = x.astype(FLOAT32), y.astype(FLOAT32)
+    estimate = float_product(x_float, y_float, lax.Precision.HIGHEST)
+    bound = jnp.abs(x_float).sum(-1).max(initial=0) * jnp.abs(y_float).max(initial=0)
     roundings = _CHUNK + 64 if _is_chunked(x, y) else x.shape[-1] + 2
     error = bound * jnp.minimum(jnp.asarray(roundings, FLOAT32) * 2.0**-23, 1)
     decided = error < 2.0 ** (8 * product.dtype.itemsize - 2)

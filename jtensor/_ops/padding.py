@@ -11,6 +11,8 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.arrays import as_array, as_template
+from jtensor._arguments.casts import convert
+from jtensor._arguments.dtypes import FLOAT, KIND
 from jtensor._arguments.errors import error, show, wrong_type
 from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import (
@@ -205,11 +207,21 @@ def _require_allocatable(x: jax.Array, widths: Widths) -> None:
 @kernel("widths")
 def _pad(x: jax.Array, value: jax.Array, widths: Widths) -> jax.Array:
     _require_allocatable(x, widths)
-    config = [(before, after, 0) for before, after in widths]
-    padded = lax.pad(x, np.zeros((), x.dtype), config)
-    inside = lax.pad(jnp.ones(x.shape, bool), False, config)
-    # lax.pad would find the value's gradient as a difference of two sums, which cancels badly.
-    return jnp.where(inside, padded, broadcast_as(value, x.dtype, padded.shape))
+    pad = _pad_constant if KIND[x.dtype] >= FLOAT else lax.pad
+    return pad(x, convert(value, x.dtype), tuple((*pair, 0) for pair in widths))
+
+
+_pad_constant = jax.custom_jvp(lax.pad, nondiff_argnums=(2,))
+
+
+@_pad_constant.defjvp
+def _pad_constant_jvp(config: Any, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    """``lax.pad`` would find the value's gradient as a difference of two sums, which cancels."""
+    dx, d_value = tangents
+    padded = lax.pad(dx, np.zeros((), dx.dtype), config)
+    inside = lax.pad(jnp.ones(dx.shape, bool), False, config)
+    tangent = jnp.where(inside, padded, broadcast_as(d_value, dx.dtype, padded.shape))
+    return _pad_constant(*primals, config), tangent
 
 
 @kernel("shape", "name")

@@ -30,3 +30,11 @@ def test_infinite_scores():
 def test_large_integers_keep_their_differences():
     x = array([1_700_000_000, 1_700_000_001, -(2**31)], "int32")
     np.testing.assert_allclose(jt.softmax(x), [1 / (1 + np.e), np.e / (1 + np.e), 0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_an_empty_row_in_a_large_array(dtype):
+    """On CPU, large reductions run in a vector library, which must honour their initial value."""
+    x = jnp.zeros((256, 512), dtype).at[3].set(-np.inf)
+    shares = np.float32(jt.softmax(x))
+    assert shares[2:5].sum(1).tolist() == [1, 0, 1]
