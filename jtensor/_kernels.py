@@ -81,9 +81,9 @@ def kernel(*static: str, layout: Layout | str | None = None) -> Callable[[Kernel
         def traced(*arguments: Any, **options: Any) -> Any:
             def run(operands: list[Any]) -> Any:
                 merged = [arguments[i] if i in positions else o for i, o in enumerate(operands)]
-                results = jax.tree.map(_finished, body(*merged, **options))
+                results = jax.tree.map(_checked_result, body(*merged, **options))
                 if layout is None:
-                    _require_lined_up(body, operands, results)
+                    _require_same_rank(body, operands, results)
                 return results
 
             named = zip(parameters, arguments[: len(signature.operands)], strict=False)
@@ -103,8 +103,8 @@ def kernel(*static: str, layout: Layout | str | None = None) -> Callable[[Kernel
     return compile_body
 
 
-def _require_lined_up(body: Kernel, operands: Any, results: Any) -> None:
-    """A result that has lost some axes would silently lose their sharding too."""
+def _require_same_rank(body: Kernel, operands: Any, results: Any) -> None:
+    """Without a layout, a result that has lost some axes would silently lose their sharding."""
     rank = max((array.ndim for array in _arrays_in(operands)), default=0)
     if any(0 < result.ndim < rank for result in _arrays_in(results)):
         raise TypeError(f"the kernel {body.__name__} drops axes, so it needs a layout=")
@@ -116,7 +116,7 @@ def _strongly_typed(array: Any) -> jax.Array:
     return lax.convert_element_type(array, jax.typeof(array).dtype)
 
 
-def _finished(result: jax.Array) -> jax.Array:
+def _checked_result(result: jax.Array) -> jax.Array:
     require_allocatable(result.shape, result.dtype)
     return _strongly_typed(result)
 
@@ -129,12 +129,12 @@ def _run_with_auto_axes(run: Kernel, operands: Any, mesh: Any, layout: Layout) -
         )
         specs = layout()
         each = specs if isinstance(specs, tuple) else [specs] * len(results)
-        shardings = [_inherited(r.shape, mesh, s) for r, s in zip(results, each, strict=True)]
+        shardings = [_result_sharding(r.shape, mesh, s) for r, s in zip(results, each, strict=True)]
         return auto(out_sharding=jax.tree.unflatten(tree, shardings))(operands)
 
 
-def _inherited(shape: Shape, mesh: Any, specs: Sequence[Spec]) -> NamedSharding:
-    """Give each axis, counted from the end, the first mesh axes that are free and divide it."""
+def _result_sharding(shape: Shape, mesh: Any, specs: Sequence[Spec]) -> NamedSharding:
+    """Shard each axis as the first spec does whose mesh axes are unused and divide its size."""
     entries: list[Any] = [None] * len(shape)
     taken: set[Any] = set()
     for spec in specs:

@@ -95,7 +95,7 @@ def _integer_limits(source: np.dtype, target: np.dtype, cast: Cast) -> tuple[Any
     low, high = integer_bounds(source, smallest, largest)
     if cast is not Cast.TRUNCATE or KIND[source] != FLOAT:
         return low, high
-    # The floats just short of the next whole numbers, where the source has any.
+    # Truncation also accepts fractions up to, but not including, the next whole numbers.
     below, above = (
         np.nextafter(source.type(n), source.type(0)) for n in (smallest - 1, largest + 1)
     )
@@ -120,7 +120,8 @@ def extremes_fit(values: jax.Array, dtype: np.dtype, cast: Cast) -> bool:
         if host.size < 4096:  # argmin starts several times faster than min, and then runs slower.
             return bool(low <= host.item(host.argmin()) and host.item(host.argmax()) <= high)
         return bool(low <= host.min() and host.max() <= high)
-    # NumPy is slow on these. As signed and unsigned bits, the largest are the outermost values.
+    # NumPy is slow on narrow floats, so search their bits: the largest as a signed integer is the
+    # most positive value, and the largest as an unsigned one is the most negative.
     outermost = (host.view(f"{kind}{source.itemsize}").max().view(source) for kind in "iu")
     return all(low <= np.float32(each) <= high for each in outermost)
 
@@ -183,7 +184,7 @@ def _odd_float32(values: Any) -> Any:
     """A float32 that rounds to any narrower float as the wide value itself would."""
     xp = namespace(values)
     if KIND[values.dtype] == FLOAT:
-        # Through float32's bits, since TPUs refuse 64-bit bitcasts.
+        # This works on float32's bits, since TPUs refuse 64-bit bitcasts.
         nearest = values.astype(FLOAT32)
         nearest = keep_rounding(nearest) if xp is jnp else nearest
         back = nearest.astype(values.dtype)

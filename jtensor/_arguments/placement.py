@@ -113,7 +113,7 @@ def place(array: Any, sharding: Sharding | None) -> jax.Array:
     if not (isinstance(array, Tracer) and isinstance(sharding, NamedSharding)):
         array = jax.device_put(array, sharding, may_alias=isinstance(array, np.ndarray))
     elif jax.typeof(array).sharding.mesh != sharding.mesh.abstract_mesh:
-        # Only onto the mesh: under vmap, device_put would apply the spec to the wrong axes.
+        # Replicate first, because under vmap device_put would apply the spec to the wrong axes.
         array = jax.device_put(array, replicated(sharding))
     # Under jit, device_put alone is ignored.
     return constrain(array, sharding) if isinstance(array, Tracer) else array

@@ -24,7 +24,7 @@ def parse_signature(text: str) -> Signature:
 
 
 def by_name(pattern: Pattern, entries: tuple[Entry, ...]) -> dict[str, tuple[Entry, ...]]:
-    """Deal out an array's sizes, or anything else that it has for each axis, to the names."""
+    """Map each axis name to its entries of a shape or a partition spec."""
     start = len(entries) - len(pattern)
     return {
         name: entries[: start + 1] if name == "..." else (entries[start + place],)

@@ -12,7 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import FLOAT, KIND, NARROW_FLOATS
 from jtensor._arguments.placement import in_working_memory
-from jtensor._arguments.shapes import broadcast_shape, require_allocatable
+from jtensor._arguments.shapes import broadcast_shape, require_allocatable, require_broadcasts_to
 from jtensor._arguments.types import Shape
 from jtensor._cpu.choosing import on_cpu
 
@@ -46,6 +46,14 @@ def with_float32_gradient(copy: Callable[[jax.Array], jax.Array], values: jax.Ar
 def placed_like(template: jax.Array, values: jax.Array) -> jax.Array:
     """Tie values to the template's device, sharding and varying axes, without reading it."""
     return jnp.where(True, values, convert(lax.stop_gradient(template), values.dtype))
+
+
+def broadcast_mask(mask: jax.Array | None, x: jax.Array) -> jax.Array | None:
+    """Broadcast a ``where`` mask to its operand, which it must not enlarge."""
+    if mask is None:
+        return None
+    require_broadcasts_to(mask.shape, x.shape, "where")
+    return jnp.broadcast_to(mask, x.shape)
 
 
 def masked(values: jax.Array, mask: jax.Array | None, fill: Any = 0) -> jax.Array:

@@ -55,7 +55,7 @@ def require_no_overflow(
     if fits is None or is_all_true(fits):
         return None
     message = _message(result.dtype, found, jax.enable_x64.value)
-    return require(_last, [*operands, fits], ValueError, message)
+    return require(_last_operand, [*operands, fits], ValueError, message)
 
 
 def is_all_true(fits: jax.Array) -> bool:
@@ -64,7 +64,7 @@ def is_all_true(fits: jax.Array) -> bool:
     return host is not None and bool(host.all())
 
 
-def _last(*operands: Any) -> Any:
+def _last_operand(*operands: Any) -> Any:
     return operands[-1]
 
 

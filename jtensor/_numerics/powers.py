@@ -13,7 +13,7 @@ from jtensor._numerics.overflow import Wrapped, is_near
 
 def integer_power(base: jax.Array, exponent: jax.Array) -> Wrapped:
     """A negative exponent counts as a result that does not fit."""
-    # From here on only 0, 1 and -1 have powers that fit, and the exponent's parity decides them.
+    # Beyond this exponent only 0, 1 and -1 have powers that fit, and its parity decides them.
     limit = 8 * base.dtype.itemsize
     exponent = jnp.where(exponent < limit, exponent, limit + (exponent & 1))
 

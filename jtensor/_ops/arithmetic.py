@@ -98,6 +98,9 @@ def div(x: Operand, y: Operand) -> jax.Array:
     The result has the operands' broadcast shape and their common dtype. Integers give float32, or
     float64 if they have 64 bits.
 
+    On GPU, XLA may merge two divisions in a row into one, by a product that can overflow.
+    ``jax.linear_transpose`` cannot transpose this function; use ``jax.vjp``.
+
     Example:
         >>> jt.div(jnp.array([41.0, 82.0]), 41)
         Array([1., 2.], dtype=float32)
@@ -110,7 +113,8 @@ def pow(x: Operand, y: Operand) -> jax.Array:
 
     .. math:: z_i = x_i^{\,y_i}
 
-    The result's shape and dtype are as for :func:`add`, but two bools give integers.
+    The result's shape and dtype are as for :func:`add`, but two bools give integers. A negative
+    base keeps its sign under any odd exponent. The first one above :math:`2^{24}` compiles anew.
 
     Raises:
         ValueError: An integer result does not fit, or its exponent is negative.

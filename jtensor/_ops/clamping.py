@@ -142,7 +142,7 @@ def _are_ordered(low: Any, high: Any, dtype: np.dtype) -> Any:
 
 
 def _run_clamp(x: Data, low: Data | None, high: Data | None, dtype: np.dtype) -> jax.Array:
-    # Each host argument costs a transfer, so two scalars travel together.
+    # Each host argument costs a transfer, so two scalar bounds are passed as one array.
     if type(low) is np.ndarray and type(high) is np.ndarray and low.ndim == high.ndim == 0:
         return _clamp_between(x, np.array((low, high)), dtype)
     return _clamp(x, low, high, dtype)
@@ -160,7 +160,7 @@ def _clamp(
     require_real(dtype, "x")
     shape = jnp.broadcast_shapes(*(each.shape for each in (x, low, high) if each is not None))
     x = broadcast_as(x, dtype, shape)
-    # Selects: XLA's max can drop NaN on CPU, and turns an infinite gradient into NaN.
+    # These are selects because XLA's max can drop NaN on CPU, and turns an inf gradient into NaN.
     for bound, exceeds in ((low, jnp.less), (high, jnp.greater)):
         if bound is not None:
             bound = broadcast_as(_in_dtype(bound, dtype), dtype, shape)

@@ -131,7 +131,8 @@ def scatter_add(
 
     The result has ``x``'s shape and dtype. However many values meet in one place, an integer sum is
     exact and a float32 sum is within 1e-4 of the sum of their magnitudes. Half precision adds up in
-    float32.
+    float32. If ``jax.export`` leaves the number of values symbolic, the float32 bound holds only
+    for an axis of size 1,024 or less.
 
     Args:
         indices: Integers of ``x``'s rank, on no other axis larger.

@@ -81,14 +81,6 @@ def mask_fill(x: ArrayLike, mask: ArrayLike | bool, value: Operand) -> jax.Array
     return poisoned_write(_mask_fill(x, mask, value), verdict)
 
 
-def full_size(mask: jax.Array | None, x: jax.Array) -> jax.Array | None:
-    """Inside a kernel, broadcast a mask to its operand, which it must not enlarge."""
-    if mask is None:
-        return None
-    require_broadcasts_to(mask.shape, x.shape, "where")
-    return jnp.broadcast_to(mask, x.shape)
-
-
 @kernel("dtype", layout=lambda mask, x, y, _dtype: like_operands(x, y, mask))
 def _where(mask: jax.Array, x: jax.Array, y: jax.Array, dtype: np.dtype) -> jax.Array:
     shape = broadcast_shape(mask=mask.shape, x=x.shape, y=y.shape)

@@ -22,7 +22,7 @@ from jtensor._numerics.elementwise import broadcast_as
 from jtensor._numerics.random_draws import normal, random_bits, uniform
 from jtensor._placing import build_on
 
-# Above this many steps of a uniform draw, a probability is met to one part in as many.
+# A uniform draw meets a probability of this many times eps to one part in as many.
 _SMALL_IN_STEPS = 2**13
 
 
@@ -221,7 +221,7 @@ def _rand(
     key: jax.Array, low: jax.Array, high: jax.Array, shape: Shape, dtype: np.dtype
 ) -> jax.Array:
     start, end = (broadcast_as(bound, low.dtype, shape) for bound in (low, high))
-    # Halved, so that the width of the widest interval does not overflow.
+    # The bounds are halved so that high - low cannot overflow.
     halves = start / 2 + uniform(key, shape, low.dtype) * (end / 2 - start / 2)
     draws = convert(halves * 2, dtype)
     low, high = lax.stop_gradient((low, high))
@@ -244,8 +244,8 @@ def _randn(
 @kernel("shape", "dtype")
 def _bernoulli(key: jax.Array, p: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
     info, p = jnp.finfo(p.dtype), lax.stop_gradient(p)
-    # A uniform draw is a multiple of eps, too coarse for a small p. That is compared with all the
-    # bits, and one more draw rounds its threshold up or down in proportion to the remainder.
+    # A uniform draw is a multiple of eps, which is too coarse for a small p. So a small p is
+    # compared with all the random bits, and its threshold is rounded stochastically.
     is_small = p < _SMALL_IN_STEPS * float(info.eps)
     steps = jnp.where(is_small, p, 0) * 2.0**info.bits
     extra_draw = uniform(jax.random.fold_in(typed_key(key), 1), (), p.dtype)

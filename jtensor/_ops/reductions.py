@@ -33,7 +33,7 @@ from jtensor._checking.storing import storable_scalar
 from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu, with_shortcut
 from jtensor._cpu.reducing import has_long_rows, reduce_together
 from jtensor._kernels import Kernel, Spec, kernel, like_operands
-from jtensor._numerics.elementwise import Axes, masked
+from jtensor._numerics.elementwise import Axes, broadcast_mask, masked
 from jtensor._numerics.moments import average, masked_after_counting, moments
 from jtensor._numerics.overflow import Wrapped, require_no_overflow
 from jtensor._numerics.wide_integers import (
@@ -43,7 +43,6 @@ from jtensor._numerics.wide_integers import (
     exact_total,
     sum_always_fits,
 )
-from jtensor._ops.masks import full_size
 
 Mask = ArrayLike | bool
 _ALL_AXES = [tuple(range(rank)) for rank in range(MAX_RANK + 1)]
@@ -87,7 +86,8 @@ def mean(
     .. math:: y = \frac{\sum_i m_i \, x_i}{\max(\sum_i m_i,\ 1)}
 
     The arguments and the result's shape are as for :func:`sum`. Floats keep their dtype. Integers
-    are added exactly, and give float32, or float64 if they have 64 bits.
+    are added exactly, and give float32, or float64 if they have 64 bits. To transpose it, use
+    ``jax.vjp``; ``jax.linear_transpose`` cannot.
 
     Example:
         >>> jt.mean(jnp.array([[1, 3], [5, 7]]), 1, where=jnp.array([[True], [False]]))
@@ -180,7 +180,7 @@ def reduction_kernel(reduce: Callable[..., Any]) -> Kernel:
 
     def body(x: jax.Array, mask: jax.Array | None, axes: Axes, keepdims: bool, *rest: Any) -> Any:
         options = {"fuse": keepdims or not is_large_and_unsharded(x)} if takes_fuse else {}
-        results = reduce(x, full_size(mask, x), axes, *rest, **options)
+        results = reduce(x, broadcast_mask(mask, x), axes, *rest, **options)
         return results if keepdims else jax.tree.map(lambda r: lax.squeeze(r, axes), results)
 
     body.__name__ = body.__qualname__ = reduce.__name__

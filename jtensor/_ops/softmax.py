@@ -7,9 +7,8 @@ from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import inexact_dtype, require_real
 from jtensor._arguments.types import ArrayLike, IntsLike
 from jtensor._kernels import kernel
-from jtensor._numerics.elementwise import Axes, masked
+from jtensor._numerics.elementwise import Axes, broadcast_mask, masked
 from jtensor._numerics.softmax import TINY, log_normalizer, probabilities, subtract_max
-from jtensor._ops.masks import full_size
 from jtensor._ops.reductions import Mask, reduction_arguments, reduction_kernel
 
 
@@ -66,7 +65,7 @@ def logsumexp(
 @kernel("axes")
 def _softmax(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
     require_real(x.dtype, "x")
-    mask = full_size(mask, x)
+    mask = broadcast_mask(mask, x)
     result = probabilities(subtract_max(x, mask, axes)[0], axes)
     return convert(masked(result, mask), inexact_dtype(x.dtype))
 
@@ -74,7 +73,7 @@ def _softmax(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
 @kernel("axes")
 def _log_softmax(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
     require_real(x.dtype, "x")
-    mask = full_size(mask, x)
+    mask = broadcast_mask(mask, x)
     shifted = subtract_max(x, mask, axes)[0]
     result = shifted - log_normalizer(shifted, axes, TINY)
     return convert(masked(result, mask, -np.inf), inexact_dtype(x.dtype))
