@@ -153,7 +153,7 @@ def _loop(
     run_chunk = jax.jit(evaluate, inline=True)
     first = jnp.zeros_like(count)
     traced, structure = jax.make_jaxpr(run_chunk, return_shape=True)(first)
-    types = jax.tree.structure(structure).unflatten(traced.out_avals)[0]
+    types = jax.tree.unflatten(jax.tree.structure(structure), traced.out_avals)[0]
     initial = Outputs(
         [
             _zeros(each, (examples if summed else positions, *each.shape[1:]))

@@ -72,7 +72,7 @@ def _bind(call: Call, leaves: Any) -> Outputs:
     jaxpr, outputs = jax.make_jaxpr(run, return_shape=True)(*leaves)
     has_all_axes = len(free_axes(*leaves)) == len(shared_mesh(*leaves)[1])
     results = _loop.bind(*leaves, jaxpr=jaxpr, call=call, has_all_axes=has_all_axes)
-    return jax.tree.structure(outputs).unflatten(results)
+    return jax.tree.unflatten(jax.tree.structure(outputs), results)
 
 
 def _evaluate(*leaves: Any, jaxpr: Any, call: Call, has_all_axes: bool) -> list[Any]:

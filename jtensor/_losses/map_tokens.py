@@ -71,7 +71,7 @@ def map_tokens(
     """
     if not callable(fn):
         raise wrong_type("fn", "a function", fn)
-    reduction = as_choice(reduction, get_args(Reduction), "reduction")
+    as_choice(reduction, get_args(Reduction), "reduction")
     chunk = None if chunk is None else as_size(chunk, "chunk", 1)
     mask = as_mask(where, "where")
     leaves, tree = _read_arrays(arrays, mask)
@@ -182,6 +182,7 @@ def _map_tokens(
 ) -> list[jax.Array]:
     # They need jax.extend, which takes as long to import as the rest of jtensor.
     from jtensor._losses.chunks import Operands, Plan
+    from jtensor._losses.per_position import PerPosition
     from jtensor._losses.transformations import map_chunks
 
     types = jax.tree.leaves(closure.result_types)
@@ -195,17 +196,12 @@ def _map_tokens(
         position_spec=spec,
     )
     count = jnp.maximum(where.sum(), 1) if reduction == "mean" else jnp.ones((), int)
-    function = jax.tree_util.Partial(_over_chunk, closure)
     factor = 1 / count.astype(default_dtype(FLOAT))
-    results = map_chunks(plan, Operands(function, leaves), where, factor)
+    results = map_chunks(plan, Operands(PerPosition(closure), leaves), where, factor)
     return [
         (each / count.astype(each.dtype)).astype(like.dtype) if summed else each
         for each, like, summed in zip(results, types, plan.summed, strict=True)
     ]
-
-
-def _over_chunk(closure: Closure, *arrays: jax.Array) -> list[jax.Array]:
-    return jax.tree.leaves(jax.vmap(closure)(*arrays))
 
 
 def _largest_intermediate(jaxpr: Any, by_position: set[Any]) -> Size:

@@ -85,7 +85,7 @@ def _assign_axes(shape: Shape, known: tuple[Any, ...], sizes: dict[Any, int]) ->
     An Auto mesh does not tell how an array is sharded, so each mesh axis takes the first axis that
     it divides, or else the last. Where that is not the array's own, the positions move once.
     """
-    split = [()] * (len(shape) - len(known))
+    split: list[tuple[Any, ...]] = [()] * (len(shape) - len(known))
     split += [tuple(name for name in mesh_axes(entry) if name in sizes) for entry in known]
     for name, size in sizes.items():
         if size > 1 and not any(name in names for names in split):

@@ -8,6 +8,7 @@ cannot transpose a ``custom_vmap``. So this is a primitive, whose examples becom
 """
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -15,8 +16,10 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
+from jtensor._arguments.shapes import is_symbolic
 from jtensor._losses.chunks import Operands, Plan
 from jtensor._losses.loop_primitive import call_primitive, evaluate_jaxpr, jvp_of, run_loop
+from jtensor._losses.per_position import PerPosition, constants_as_arrays
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.jaxprs import has_gradient
 from jtensor._numerics.mapping import varying_like
@@ -30,7 +33,9 @@ def map_chunks(plan: Plan, operands: Operands, where: jax.Array, factor: jax.Arr
     """
     arguments = varying_like((operands, where, lax.stop_gradient(factor)), where)
     leaves, tree = jax.tree.flatten(arguments)
-    jaxpr = jax.make_jaxpr(lambda *leaves: _results(plan, *tree.unflatten(leaves)))(*leaves)
+    jaxpr = jax.make_jaxpr(lambda *leaves: _results(plan, *jax.tree.unflatten(tree, leaves)))(
+        *leaves
+    )
     return _map.bind(*leaves, jaxpr=jaxpr, plan=plan, tree=tree)
 
 
@@ -99,7 +104,9 @@ def _forward(plan: Plan, *marked: Any) -> tuple[list[Any], Any]:
 def _backward(plan: Plan, residuals: Any, cotangents: list[Any]) -> tuple[Operands, None, None]:
     operands, where, structure, assumed, formed = residuals
     wanted, shared = tuple(each is not None for each in structure), _shared_count(operands)
-    given = [None if isinstance(c, SymbolicZero) or not has_gradient(c) else c for c in cotangents]
+    given: list[Any] = [
+        None if isinstance(c, SymbolicZero) or not has_gradient(c) else c for c in cotangents
+    ]
 
     def recomputed() -> list[Any]:
         if not plan.rescalable:
@@ -142,7 +149,8 @@ def _backward(plan: Plan, residuals: Any, cotangents: list[Any]) -> tuple[Operan
         gradients = lax.cond(as_assumed, lambda: rescaled(scale), recomputed)
     leaves, tree = jax.tree.flatten(operands)
     pairs = zip(gradients, leaves, strict=True)
-    return tree.unflatten([None if g is None else g.astype(x.dtype) for g, x in pairs]), None, None
+    narrowed = [None if gradient is None else gradient.astype(x.dtype) for gradient, x in pairs]
+    return jax.tree.unflatten(tree, narrowed), None, None
 
 
 _differentiable = jax.custom_vjp(_results, nondiff_argnums=(0,))
@@ -157,16 +165,26 @@ def _jvp(primals: Any, tangents: Any, *, plan: Plan, tree: Any, **_: Any) -> tup
 
 
 def _batch(leaves: Any, axes: Any, *, plan: Plan, tree: Any, **_: Any) -> list[Any]:
-    operands, _, _ = tree.unflatten(leaves)
-    shared = _shared_count(operands)
-    if any(axis is not None for axis in axes[:shared]):
-        each = jax.vmap(lambda *leaves: _differentiable(plan, *tree.unflatten(leaves)), tuple(axes))
-        results = each(*leaves)
-    else:
+    function = tree.unflatten(leaves)[0].function
+    shared = len(jax.tree.leaves(function))
+    is_mapped = [axis is not None for axis in axes[:shared]]
+    if not any(is_mapped):
         in_front = jax.vmap(lambda *arrays: arrays, tuple(axes[shared:]))(*leaves[shared:])
         wider = plan._replace(example_axes=plan.example_axes + 1)
-        results = map_chunks(wider, *tree.unflatten([*leaves[:shared], *in_front]))
-    return results
+        return map_chunks(wider, *tree.unflatten([*leaves[:shared], *in_front]))
+
+    def one_example(*leaves: Any) -> list[Any]:
+        operands, where, factor = tree.unflatten(leaves)
+        # A copy for each position lets the examples share a loop, and the other leaves' gradients.
+        copied = sum(x.size for x, on in zip(leaves, is_mapped, strict=False) if on)
+        held = sum(math.prod(x.shape[where.ndim :]) for x in operands.arrays)
+        is_cheap = not is_symbolic(copied * held) and copied <= 2 * held
+        if isinstance(function, PerPosition) and is_cheap:
+            operands = constants_as_arrays(operands, is_mapped, where.shape)
+            return map_chunks(plan, operands, where, factor)
+        return _differentiable(plan, operands, where, factor)
+
+    return jax.vmap(one_example, tuple(axes))(*leaves)
 
 
 _map = call_primitive(evaluate_jaxpr, _jvp, _batch)

@@ -170,7 +170,7 @@ def _jit(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
     return jax.jit(call)(*operands)
 
 
-def _is_matrix_times_vector(equation: core.JaxprEqn) -> bool:
+def _is_matrix_times_vector(equation: Any) -> bool:
     if equation.primitive is not lax.dot_general_p:
         return False
     (_, contracting), (_, batch) = equation.params["dimension_numbers"]
@@ -180,7 +180,7 @@ def _is_matrix_times_vector(equation: core.JaxprEqn) -> bool:
     return is_plain and len(left) > len(contracting) + len(batch) and math.prod(free) == 1
 
 
-def _dot_general(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
+def _dot_general(equation: Any, varying: Axes, operands: Values) -> Values:
     """Put a vector on the left. Then ``vmap`` puts its axis first, which saves transposes."""
     if not _is_matrix_times_vector(equation):
         return _rebind(equation, varying, operands)
@@ -194,7 +194,7 @@ def _dot_general(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Va
     return [product.reshape(equation.outvars[0].aval.shape)]
 
 
-def _is_narrow_read(equation: core.JaxprEqn) -> bool:
+def _is_narrow_read(equation: Any) -> bool:
     is_read = equation.primitive in (lax.gather_p, lax.dynamic_slice_p)
     return is_read and equation.invars[0].aval.dtype in NARROW_FLOATS
 
@@ -223,7 +223,7 @@ def _custom_jvp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Val
     original, types = _as_traced(equation)
     function = jax.custom_jvp(lambda *a: run_rewritten(equation.params["call_jaxpr"], varying, *a))
 
-    def rule(primals: Values, tangents: Values) -> tuple[Values, Values]:
+    def rule(primals: Values, tangents: Values) -> Any:
         wanted = [not isinstance(each, SymbolicZero) for each in tangents]
 
         def jvp(primals: Values, tangents: Values) -> Any:
@@ -243,7 +243,7 @@ def _custom_vjp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Val
     original, types = _as_traced(equation)
     function = jax.custom_vjp(lambda *a: run_rewritten(equation.params["call_jaxpr"], varying, *a))
 
-    def forward(*marked: Any) -> tuple[Values, Any]:
+    def forward(*marked: Any) -> Any:
         primals = custom_vjp_primal_tree_values(marked)
         return function(*primals), (primals, [() if each.perturbed else None for each in marked])
 

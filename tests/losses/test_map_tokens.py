@@ -188,6 +188,27 @@ def test_inside_transformations(name):
     assert_all_close(jt.checked(ours)(*arguments), jax.jit(theirs)(*arguments), 1e-4)
 
 
+def by_advantage(mapper, head, advantages, hidden, where):
+    def of_example(advantage, hidden, where):
+        def fn(h):
+            return jnp.sin(advantage) * jt.logsumexp(head @ h)
+
+        return mapper(fn, hidden, where=where, reduction="mean")
+
+    return jax.vmap(of_example)(advantages, hidden, where).mean()
+
+
+@pytest.mark.slow
+def test_a_scalar_for_each_example_costs_no_head_for_each():
+    ours, theirs = (
+        jax.jit(gradients(functools.partial(by_advantage, each))) for each in (chunked, dense)
+    )
+    assert_all_close(ours(HEAD, WEIGHTS, HIDDEN, WHERE), theirs(HEAD, WEIGHTS, HIDDEN, WHERE))
+    types = [jax.ShapeDtypeStruct(each, "float32") for each in [(9000, 64), (64,), (64, 8, 64)]]
+    program = ours.lower(*types, jax.ShapeDtypeStruct((64, 8), bool)).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 8 * 9000 * 64 * 4
+
+
 def test_derivatives_that_would_be_wrong_raise():
     def ours(head):
         return by_example(functools.partial(loss, chunked))(head, HIDDEN, LABELS, WHERE)
