@@ -65,7 +65,8 @@ def pool(
 
     The result is ``[count, ...]``, in the dtype that :func:`mean`, :func:`sum` or :func:`max` would
     give. At any length, an integer sum is exact and a float32 result is within 1e-5 of the exact
-    one, relative to the sum of magnitudes.
+    one, relative to the sum of magnitudes. If ``jax.export`` leaves the length symbolic, that bound
+    holds only for up to 128 sequences.
 
     A place with no sequence gives zeros too. ``sequence_lengths(segments, count) > 0`` is the mask
     that keeps such places out of a loss.
@@ -89,7 +90,7 @@ def pool(
         >>> jt.pool(batch.data, batch.segments, 3)
         Array([2., 0., 5.], dtype=float32)
     """
-    size, how_to = as_size(count, "count"), as_choice(how, get_args(How), "how")
+    size, reduction = as_size(count, "count"), as_choice(how, get_args(How), "how")
     fields = fields_with_ids(values, segments, "values", lambda ids: as_batch_ids(ids, size))
     results: dict[Any, jax.Array] = {}
     for key, (name, data, ids) in fields.items():
@@ -97,7 +98,7 @@ def pool(
             require_field_length(data, size, name)
             results[key] = from_data(data[:size])
         else:
-            wrapped = _pool(data, ids[0], size, how_to)
+            wrapped = _pool(data, ids[0], size, reduction)
             verdicts = ids[1], require_no_overflow(wrapped), inherited(data)
             results[key] = poisoned_write(wrapped[0], *verdicts)
     return results.get(NO_KEY, results)

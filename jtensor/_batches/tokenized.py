@@ -26,7 +26,7 @@ def without_padding(
 ) -> Mapping[Any, Any]:
     """The example as the tokenizer would give it without ``padding`` and ``return_tensors``."""
     token_keys, masks = _roles(tuple(example))
-    for key in token_keys:
+    for key in token_keys or masks:
         if _is_2d(example[key]) and _has_batch_axis(example, key, place):
             example = {k: _row(item) for k, item in example.items()}
     for mask_key, covered in masks.items():
@@ -51,8 +51,10 @@ def padding_token(example: Any) -> int | None:
     if not (isinstance(example, Mapping) and example.keys() >= {MASK, TOKENS}):
         return None
     tokens, mask = (_row(example[key]) for key in (TOKENS, MASK))
-    ends = (0, -1) if _length(mask) and _length(mask) == _length(tokens) else ()
-    return next((int(tokens[i]) for i in ends if is_scalar_item(tokens[i]) and mask[i] == 0), None)
+    if not _length(mask) or _length(mask) != _length(tokens) or _is_2d(mask):
+        return None
+    ends = (end for end in (0, -1) if is_scalar_item(tokens[end]) and mask[end] == 0)
+    return next((int(tokens[end]) for end in ends), None)
 
 
 def require_unpadded_target(example: Mapping[Any, Any], place: int, token: int) -> None:
@@ -81,6 +83,8 @@ def _roles(keys: tuple[Hashable, ...]) -> tuple[list[str], dict[str, list[Any]]]
 
 def _has_batch_axis(example: Mapping[Any, Any], key: str, place: int) -> bool:
     """Ids with two axes are features, such as codebooks, if their mask has only one."""
+    if key.endswith(MASK):  # It may be a square one, of queries by keys.
+        return len(example[key]) == 1 != _length(example[key][0])
     tokens, mask = example[key], example.get(key.removesuffix(TOKENS) + MASK)
     if len(tokens) > 1 and _is_2d(mask):
         raise error(

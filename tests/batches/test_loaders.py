@@ -112,6 +112,14 @@ def test_a_mask_never_cuts_data(builder, example, length, match):
 
 
 @each_builder
+def test_only_a_batch_axis_is_dropped(builder):
+    ((data, _),) = built(builder, [{"ids": [[5, 6, 0]], "attention_mask": [[1, 1, 0]]}], 2)
+    assert data["ids"][0].tolist() == [5, 6]
+    ((data, _),) = built(builder, [{"input_ids": [[5, 6, 0]], "attention_mask": [1]}], 1)
+    assert data["input_ids"][0].tolist() == [[5, 6, 0]]
+
+
+@each_builder
 def test_what_a_tokenizer_leaves_ambiguous_is_named(tokenizer, builder):
     texts = TEXTS[:2]
     with pytest.raises(ValueError, match="drop a batch axis of 1.*return_tensors"):
