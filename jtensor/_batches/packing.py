@@ -89,7 +89,7 @@ def _fill_several_fields(
 ) -> Iterator[Lengths]:
     """Keep taking the one or two examples that leave the least room, above all in tight fields."""
     demand = list(map(_share, mean, capacity))
-    weights = np.array([(d / max(demand)) ** 4 / c for d, c in zip(demand, capacity, strict=True)])
+    weights = np.array(list(map(_share, [(d / max(demand)) ** 4 for d in demand], capacity)))
     candidates: Iterable[Lengths] = waiting
     while True:
         # A column for each candidate. The first holds zeros, and stands for taking none.
@@ -129,7 +129,8 @@ def plan_rows(lengths: np.ndarray, capacity: Lengths) -> tuple[np.ndarray, int]:
         # What does not fill a row waits for the next part.
         while (load > capacity).any() if part else waiting:
             placed = _take_equal_rows(waiting, capacity, (load / left + 1).tolist())
-            rows[placed] = np.arange(count, count := count + len(placed))[:, None]
+            rows[placed] = count + np.arange(len(placed))[:, None]
+            count += len(placed)
             load, left = load - lengths[placed[0]].sum(0) * len(placed), left - placed.size
     return rows, count
 

@@ -48,6 +48,8 @@ def test_each_field_has_its_own_buckets():
 
 def test_no_examples_give_empty_fields():
     assert jt.pack([], LENGTH, rows=1).data["target"].tolist() == [[0] * 4]
+    empty_targets = {"a": [[1, 2], [3], [4, 5]], "b": [[]] * 3}
+    assert jt.pack(empty_targets, {"a": 3, "b": 0}).data["a"].tolist() == [[1, 2, 3], [4, 5, 0]]
 
 
 @pytest.mark.parametrize(
@@ -62,6 +64,8 @@ def test_the_tighter_field_is_filled(medians, length):
         list(jt.pack_batches(examples, rows=1, **options)),
     ):
         assert max(np.mean([batch.mask[key] for batch in batches]) for key in "ab") >= 0.95
+        placed = [sum(batch.mask[key].sum() for batch in batches) for key in "ab"]
+        assert placed == sizes.astype(int).sum(0).tolist()
 
 
 @jax.jit

@@ -291,8 +291,10 @@ def test_a_dataset_whose_last_item_fails_still_ends():
 
 
 def test_a_source_that_would_start_again_is_read_once():
-    items = itertools.cycle([[1], [2], None])
-    restarting = map(lambda item: item or next(iter(())), items)
+    def stop_at_none(item):
+        return item or next(iter(()))
+
+    restarting = map(stop_at_none, itertools.cycle([[1], [2], None]))
     assert outcomes(jt.pack_batches(restarting, 1, rows=1), calls=5) == [[[1]], [[2]]]
 
 
