@@ -18,6 +18,10 @@ def normal(*shape):
     return np.random.default_rng(shape).standard_normal(shape, "float32")
 
 
+def random_like(shapes):
+    return jax.tree.map(lambda each: 0.4 * normal(*each.shape), shapes)
+
+
 def packed_mask(length):
     ids = np.arange(length) // np.array([[length // 3], [length - 1]])
     return (ids[:, None, :, None] == ids[:, None, None]) & np.tri(length, dtype=bool)
@@ -54,7 +58,7 @@ def in_linen(linen, **settings):
     def apply(variables, *inputs, key=None, **keywords):
         return layer.apply(variables, *inputs, dropout_rng=key, **keywords)
 
-    return jax.tree.map(lambda each: 0.4 * normal(*each.shape), shapes), apply
+    return random_like(shapes), apply
 
 
 @pytest.fixture(params=["nnx", "linen"])
@@ -176,7 +180,7 @@ def test_a_bias_and_extra_batch_axes(linen):
 def test_is_causal_starts_at_the_first_key_with_grouped_heads(nnx, key_length):
     x, memory = normal(ROWS, 6, WIDTH), normal(ROWS, key_length, WIDTH)
     ours, theirs = (
-        apply(state, x, memory, is_causal=True)
+        jax.jit(functools.partial(apply, is_causal=True))(state, x, memory)
         for state, apply in (
             in_nnx(nnx, num_kv_heads=1, attention_fn=jt.flax_attention),
             in_nnx(nnx, num_kv_heads=1),
@@ -185,30 +189,58 @@ def test_is_causal_starts_at_the_first_key_with_grouped_heads(nnx, key_length):
     assert_close(ours, theirs)
 
 
-def test_decoding_in_nnx_equals_one_causal_call(nnx):
-    x, rngs = normal(ROWS, 5, WIDTH), nnx.Rngs(0)
-    state, apply = in_nnx(nnx)
-    layer = nnx.MultiHeadAttention(
-        HEADS, WIDTH, decode=True, attention_fn=jt.flax_attention, rngs=rngs
-    )
+def by_distance(row, head, i, j):
+    return jnp.sin((1.0 + head) * (i - j)).astype("float32")
+
+
+@pytest.fixture(params=["plain", pytest.param("by position", marks=pytest.mark.slow)])
+def causal_pair(request):
+    """Our function for decoding 5 tokens, and the bias and mask that give Flax's the same."""
+    if request.param == "plain":
+        return jt.flax_attention, None, np.tri(5)[None, None]
+    ours = functools.partial(jt.flax_attention, window=3, bias=by_distance)
+    bias = by_distance(*np.ogrid[:1, :HEADS, :5, :5])
+    return ours, bias, (np.tri(5) - np.tri(5, k=-3))[None, None]
+
+
+def test_decoding_in_nnx_equals_one_causal_call(nnx, causal_pair):
+    x, (ours, bias, mask) = normal(ROWS, 5, WIDTH), causal_pair
+    state, apply = in_nnx(nnx, attention_fn=functools.partial(nnx.dot_product_attention, bias=bias))
+    layer = nnx.MultiHeadAttention(HEADS, WIDTH, decode=True, attention_fn=ours, rngs=nnx.Rngs(0))
     layer.init_cache(x.shape)
     step = nnx.jit(lambda layer, token: layer(token))
     found = jnp.concatenate([step(layer, x[:, [i]]) for i in range(5)], 1)
-    assert_close(found, apply(state, x, mask=nnx.make_causal_mask(x[..., 0])))
+    assert_close(found, jax.jit(apply)(state, x, mask=mask))
 
 
-def test_decoding_in_linen_equals_one_causal_call(linen):
-    x, (variables, apply) = normal(ROWS, 5, WIDTH), in_linen(linen)
-    layer = linen.MultiHeadDotProductAttention(HEADS, decode=True, attention_fn=jt.flax_attention)
-    shapes = jax.eval_shape(layer.init, jax.random.key(0), x)["cache"]
-    cache = jax.tree.map(jnp.zeros_like, {"cache": shapes})
+def test_decoding_in_linen_equals_one_causal_call(linen, causal_pair):
+    x, (ours, bias, mask) = normal(ROWS, 5, WIDTH), causal_pair
+    layer = linen.MultiHeadDotProductAttention(HEADS, decode=True, attention_fn=ours)
+    shapes = jax.eval_shape(layer.init, jax.random.key(0), x)
+    variables = {"params": random_like(shapes["params"])}
+    cache = jax.tree.map(jnp.zeros_like, {"cache": shapes["cache"]})
 
     def step(cache, token):
         y, cache = layer.apply(variables | cache, token[:, None], mutable="cache")
         return cache, y[:, 0]
 
     found = jax.lax.scan(step, cache, x.swapaxes(0, 1))[1].swapaxes(0, 1)
-    assert_close(found, apply(variables, x, mask=linen.make_causal_mask(x[..., 0])))
+    theirs = functools.partial(linen.dot_product_attention, bias=bias)
+    whole = layer.clone(decode=False, attention_fn=theirs)
+    assert_close(found, jax.jit(whole.apply)(variables, x, mask=mask))
+
+
+@pytest.mark.slow
+def test_linen_given_attention_itself_still_masks_and_does_not_drop_in_evaluation(linen):
+    x, mask = normal(ROWS, 9, WIDTH), packed_mask(9)
+    ours, theirs = (
+        apply(variables, x, mask=mask, key=jax.random.key(0), deterministic=True)
+        for variables, apply in (
+            in_linen(linen, attention_fn=jt.attention, dropout_rate=0.5),
+            in_linen(linen),
+        )
+    )
+    assert_close(ours, theirs)
 
 
 def test_what_it_cannot_honour_is_refused(nnx, linen):
