@@ -1,103 +1,48 @@
-"""What is particular to the kernels: rows of several blocks, against "dense" in float32."""
+"""The kernels' results, in the interpreter with its race detector or on a card."""
 
-import functools
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from attention_cases import CASES, CHECKS, KEYS, WITHOUT_PAIRWISE, Case, Setup, check_case, runs
 from processes import run_together
 
 import jtensor as jt
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("runnable")]
+BFLOAT16 = Setup("hopper", "bfloat16", (128, 128), tolerance=0.02)
+FLOAT16 = Setup("hopper", "float16", (64, 128), tolerance=0.004)
 
 
-def inputs(rows, length, keys, heads, key_heads, width, value_width, dtype):
-    shapes = {
-        "query": (length, heads, width),
-        "key": (keys, key_heads, width),
-        "value": (keys, key_heads, value_width),
-        "d_output": (length, heads, value_width),
-        "d_logsumexp": (length, heads),
-    }
-    rng = np.random.default_rng(0)
-    return {
-        name: rng.standard_normal((*rows, *shape)).astype(jnp.dtype(dtype))
-        for name, shape in shapes.items()
-    }
+@pytest.mark.parametrize("name", WITHOUT_PAIRWISE)
+def test_matches_dense(name):
+    check_case(BFLOAT16 if name == "packed" else FLOAT16, name)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def with_gradients(implementation, causal, floats, integers):
-    if implementation == "dense":
-        floats = jax.tree.map(lambda each: each.astype("float32"), floats)
-    cotangents = floats.pop("d_output"), floats.pop("d_logsumexp").astype("float32")
-    fixed = integers | {"causal": causal, "implementation": implementation}
-    (output, logsumexp), pull_back = jax.vjp(
-        lambda floats: jt.attention(**floats, **fixed, return_logsumexp=True), floats
-    )
-    return {"output": output, "logsumexp": logsumexp} | pull_back(cotangents)[0]
+@pytest.mark.parametrize("check", CHECKS)
+def test_extreme_values(check):
+    check(BFLOAT16)
 
 
-def compare(floats, causal=True, **integers):
-    got, expected = (with_gradients(each, causal, floats, integers) for each in ("hopper", "dense"))
-    for name, wanted in jax.device_get(expected).items():
-        tolerance = 5e-4 if name == "logsumexp" else 3 * float(jnp.finfo(got["output"].dtype).eps)
-        tolerance *= 8 if wanted.ndim < 2 else 1  # Sums over all queries, whose terms cancel.
-        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-        np.testing.assert_allclose(
-            np.asarray(got[name], "float32"), wanted, 0, tolerance * largest, err_msg=name
-        )
-    return jax.device_get(got)
+def packed(*rows):
+    return replace(CASES["packed"], options={"segments": np.stack(rows), "causal": True})
 
 
-def runs(*pairs):
-    return np.repeat(*np.transpose(pairs)).astype("int32")
+def test_sequences_that_end_at_the_edges_of_tiles():
+    case = packed(runs((3, 128), (1, 64), (2, 63), (4, 46)), runs((1, 127), (0, 129), (1, 45)))
+    operands = BFLOAT16.operands(case)
+    BFLOAT16.assert_close(BFLOAT16.run(case, operands), BFLOAT16.reference(case, operands))
 
 
-LAYOUTS = {
-    # Whole tiles need no mask here, and every ring of slots goes round.
-    "one sequence": (runs((1, 400)), 400),
-    "a window": (runs((1, 400)), 140),
-    "ends at the edges of tiles": (runs((3, 128), (1, 64), (2, 63), (4, 145)), 400),
-    "a block of padding": (runs((1, 100), (0, 170), (1, 130)), 400),
-    "interleaved": (np.arange(400, dtype="int32") // 7 % 3, 400),
-}
-
-
-@pytest.mark.parametrize("layout", LAYOUTS)
-def test_causal_rows(layout):
-    segments, window = LAYOUTS[layout]
-    floats = inputs((), 400, 400, 1, 1, 128, 128, "bfloat16")
-    for each in floats.values():
-        each[segments == 0] = np.nan
-    floats["d_logsumexp"][segments == 0] = 0
-    compare(floats, segments=segments, window=window)
-
-
-@pytest.mark.parametrize("name", ["query", "key", "value", "d_output"])
-def test_infinity_stays_in_its_sequence(name):
-    """Position 20 lies in tiles that need no mask, and position 290 in one with two sequences."""
-    floats, segments = inputs((), 400, 400, 1, 1, 128, 128, "bfloat16"), runs((1, 300), (2, 100))
-    integers = {"segments": segments, "window": 400}
-    clean = with_gradients("tiled", True, floats, integers)
-    floats[name][[20, 290], 0, 5] = [-np.inf, np.inf]
-    got, expected = (with_gradients(each, True, floats, integers) for each in ("hopper", "tiled"))
-    assert np.isnan(np.float32(got["key"])).any()
-    for part, array in got.items():
-        array = np.float32(array)
-        np.testing.assert_array_equal(np.isnan(array), np.isnan(np.float32(expected[part])), part)
-        np.testing.assert_allclose(array[300:], np.float32(clean[part])[300:], 0.03, 0.03)
-
-
-def test_huge_scores_have_finite_gradients():
-    floats = inputs((), 400, 400, 1, 1, 128, 128, "bfloat16")
-    floats["query"] *= jnp.bfloat16(2**40)
-    integers = {"segments": runs((1, 100), (0, 300)), "window": 400}
-    got, expected = (with_gradients(each, True, floats, integers) for each in ("hopper", "dense"))
-    assert all(np.isfinite(np.float32(got[name])).all() for name in ("query", "key", "value"))
-    np.testing.assert_array_equal(np.float32(got["output"]), expected["output"])
+def test_nan_passes_through_tiles_that_need_no_mask():
+    case = packed(runs((1, KEYS)), runs((0, KEYS)))
+    operands = BFLOAT16.operands(case)
+    operands[2][0, 20, 0, 5] = operands[3][0, 200, 1, 5] = np.inf
+    output, _, _, _, d_value, _ = BFLOAT16.run(case, operands)
+    np.testing.assert_array_equal(np.isnan(output[0, :, 0]).all(-1), np.arange(KEYS) >= 20)
+    np.testing.assert_array_equal(np.isnan(d_value[0, :, 1]).all(-1), np.arange(KEYS) <= 200)
 
 
 @pytest.fixture
@@ -109,17 +54,25 @@ def x64_in_every_thread():
     jax.config.update("jax_enable_x64", before)
 
 
-def test_grouped_heads_on_a_cache_with_every_float_keyword(x64_in_every_thread):
-    floats = inputs((2,), 70, 200, 4, 2, 64, 128, "float16")
-    floats |= {"scale": np.float32(-0.3), "soft_cap": np.float32(3)}
-    floats["sinks"] = np.float32([2, -1, -np.inf, 5])
-    # The ids agree in their lower 32 bits.
-    keys = (
-        np.stack([runs((1, 140), (2, 60)), runs((2, 30), (1, 100), (0, 70))]).astype("int64") << 32
-    )
-    offset = np.array([130, 20])
-    queries = np.stack([row[start : start + 70] for row, start in zip(keys, offset, strict=True)])
-    compare(floats, causal=False, segments=queries, key_segments=keys, offset=offset, window=135)
+def test_ids_that_differ_only_in_their_upper_bits(x64_in_every_thread):
+    ids = np.stack([runs((1, 9), (2, 20), (0, 5), (1, 6)), runs((3, 40))]).astype("int64") << 32
+    case = Case(40, 1, 1, {"segments": ids})
+    operands = FLOAT16.operands(case, keys=40)
+    FLOAT16.assert_close(FLOAT16.run(case, operands), FLOAT16.reference(case, operands))
+
+
+def test_vmap_and_checked():
+    x, ids = FLOAT16.operands(Case(40, 1, 1, {}))[0], np.stack([runs((1, 9), (2, 31))] * 2)
+
+    def attend(implementation, ids):
+        return jax.vmap(lambda x, ids: jt.attention(x, x, x, ids, implementation=implementation))(
+            x, ids
+        )
+
+    checked = jt.checked(lambda ids: attend("hopper", ids))
+    FLOAT16.assert_close(np.float32(checked(ids)), np.float32(attend("dense", ids)))
+    with pytest.raises(ValueError, match="segments"):
+        checked(-ids)
 
 
 def test_blocks_that_no_query_sees_are_not_visited():

@@ -19,6 +19,7 @@ from jtensor._attention.hopper.pipeline import Ref
 from jtensor._attention.visibility import POSITION
 
 FLOAT = np.dtype("float32")
+_LAST_BITS = 2.0**-20
 # How registers hold a tile, one number for each of its rows, and one for each of its columns.
 TILE = plgpu.Layout.WGMMA
 PER_ROW, PER_COLUMN = TILE.reduce(1), TILE.reduce(0)
@@ -118,10 +119,11 @@ def gradients(
 ) -> tuple[jax.Array, jax.Array, jax.Array | None]:
     """The weights, and the gradients of ``scale * products`` and of the cap, all unmasked."""
     row_max, inverse_sum, delta = of_queries
-    # The minimum keeps ptxas from fusing the scaling with the subtraction, after which a huge
-    # score would miss its own rounded value in row_max by enough to overflow.
-    scores = jnp.minimum(scores_of(products, scale, soft_cap), row_max)
-    weights = jnp.exp(scores - row_max) * inverse_sum
+    shifted = scores_of(products, scale, soft_cap) - row_max
+    # Recomputed, the largest score may miss row_max in its last bits. If it is huge, that would
+    # turn its weight into 0 or infinity.
+    is_largest = shifted >= jnp.abs(row_max) * -_LAST_BITS
+    weights = jnp.exp(lax.select(is_largest, jnp.zeros_like(shifted), shifted)) * inverse_sum
     d_scores = weights * (d_weights - delta)
     if soft_cap is None:
         return weights, d_scores, None
