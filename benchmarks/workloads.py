@@ -97,7 +97,6 @@ class Library(NamedTuple):
     positions: Callable[..., jax.Array]
     attention: Callable[..., jax.Array]
     linear_loss: Callable[..., jax.Array]
-    cross_entropy: Callable[..., jax.Array]
 
     def loss(self, params: Any, tokens: Any, segments: Any, labels: Any) -> jax.Array:
         def norm(x: jax.Array) -> jax.Array:
@@ -120,13 +119,11 @@ LIBRARIES = {
         jt.positions,
         our_attention,
         jt.linear_cross_entropy,
-        jt.cross_entropy,
     ),
     "plain JAX": Library(
         lambda table, ids: table[ids],
         plain_positions,
         plain_attention,
         plain_linear_loss,
-        plain_cross_entropy,
     ),
 }
