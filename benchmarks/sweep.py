@@ -47,7 +47,7 @@ def contests(case: Any, inputs: list[jax.Array]) -> Iterator[tuple[str, list[Cal
         yield f"eager{kind}", [functools.partial(f, *arguments) for f in functions]
 
 
-def time_case(case: Any, all_shapes: bool) -> Iterator[Row]:
+def time_case(case: Any, all_shapes: bool, modes: Collection[str] = MODES) -> Iterator[Row]:
     shapes, seen = case.timed_shapes or SHAPES, set()
     for turn, (dtype, kind) in enumerate(DTYPES.items(), zlib.crc32(case.id.encode())):
         for shape in (shapes if all_shapes else [shapes[turn % len(shapes)]]) * (
@@ -60,15 +60,19 @@ def time_case(case: Any, all_shapes: bool) -> Iterator[Row]:
                 continue
             seen.add(signature)
             for mode, calls in contests(case, inputs):
+                if mode not in modes:
+                    continue
                 ours, plain = duel(*calls)
                 row = {"case": case.id, "dtype": dtype, "shape": shape, "mode": mode}
                 yield row | {"seconds": ours, "speed": plain / ours}
 
 
-def sweep(names: Collection[str] = (), all_shapes: bool = False) -> Iterator[Row]:
+def sweep(
+    names: Collection[str] = (), all_shapes: bool = False, modes: Collection[str] = MODES
+) -> Iterator[Row]:
     for case in CORE:
         if case.plain and (not names or {case.name, case.id} & set(names)):
-            yield from time_case(case, all_shapes)
+            yield from time_case(case, all_shapes, modes)
             jax.clear_caches()
 
 
@@ -76,7 +80,8 @@ def measure() -> list[Row]:
     return list(sweep())
 
 
-measure_on_oldest = measure
+def measure_on_oldest() -> list[Row]:
+    return list(sweep(modes=("compiled", "compiled gradient")))
 
 
 def describe(row: Row) -> str:
@@ -96,6 +101,7 @@ def tables(rows: list[Row]) -> str:
         for name, group in groups.items()
         if (speeds := [row["speed"] for row in group])
     ]
+    modes = ", ".join(dict.fromkeys(row["mode"] for row in rows))
     worst = [
         [describe(row), row["dtype"], shape_name(row["shape"]), times(row["speed"])]
         for row in sorted(rows, key=lambda row: row["speed"])[:10]
@@ -104,7 +110,7 @@ def tables(rows: list[Row]) -> str:
     return "\n\n".join(
         [
             "Every array function is timed alone on about a million elements, against the same "
-            "call in plain JAX, as a value and as a gradient, eagerly and compiled.",
+            f"call in plain JAX, in these modes: {modes}.",
             table(["Times faster than plain JAX", *header], summary),
             table(["The worst ten", "Dtype", "Shape", "Times faster"], worst),
         ]
@@ -115,12 +121,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("functions", nargs="*", help="names, or ids such as pad-edge; default: all")
     parser.add_argument("--all-shapes", action="store_true", help="each dtype on all three shapes")
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=MODES)
     options = parser.parse_args()
     timed = {name for case in CORE if case.plain for name in (case.name, case.id)}
     if unknown := set(options.functions) - timed:
         parser.error(f"no case with plain= is named {', '.join(sorted(unknown))}")
     rows = []
-    for row in sweep(options.functions, options.all_shapes):
+    for row in sweep(options.functions, options.all_shapes, options.modes):
         rows.append(row)
         what = f"{row['case']:24}{row['dtype']:10}{shape_name(row['shape']):11}{row['mode']:18}"
         print(f"{what}{row['seconds'] * 1e3:8.2f} ms {times(row['speed']):>8}", file=sys.stderr)

@@ -17,6 +17,8 @@ from jtensor._arguments.types import Shape
 from jtensor._cpu.choosing import on_cpu
 
 Axes = tuple[int, ...]
+# On CPU these releases remove an optimization barrier before they fuse, so it costs nothing.
+_BARRIERS_FUSE = jax.__version_info__ < (0, 11)
 
 
 def broadcast_together(dtype: np.dtype, **operands: jax.Array) -> list[jax.Array]:
@@ -68,7 +70,15 @@ def comparable(x: jax.Array) -> jax.Array:
 
 def multiply(x: jax.Array, y: jax.Array) -> jax.Array:
     """XLA would turn a product with converted bools into a select, which hides NaN."""
-    return negate_verbatim(x) * negate_verbatim(y) if KIND[x.dtype] >= FLOAT else x * y
+    if KIND[x.dtype] < FLOAT:
+        return x * y
+    return on_cpu(
+        _BARRIERS_FUSE,
+        lambda x, y: lax.optimization_barrier(x) * lax.optimization_barrier(y),
+        lambda x, y: negate_verbatim(x) * negate_verbatim(y),
+        x,
+        y,
+    )
 
 
 def negate_verbatim(x: jax.Array) -> jax.Array:
@@ -93,8 +103,8 @@ def _divide_as_written(x: jax.Array, y: jax.Array) -> jax.Array:
     """
     if jax.__version_info__ >= (0, 12, 2):
         return x / (y - lax.optimization_barrier(np.float32(0)).astype(y.dtype))
-    if jax.__version_info__ < (0, 11):
-        # Here a barrier does not stop fusion. The select makes vmap broadcast y before it.
+    if _BARRIERS_FUSE:
+        # The select makes vmap broadcast y before the barrier.
         return lax.div(*lax.optimization_barrier((x, jnp.where(True, y, x))))
     # Swapping the operands where x is NaN changes no result. The test on the row never holds, and
     # keeps the selects for a constant x. The minus sign keeps them for x / x.

@@ -119,7 +119,7 @@ def test_the_gradient_of_a_wide_embedding_with_frequent_tokens():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("places", PLACES)
-@pytest.mark.parametrize("kind", ["Auto", "Explicit", "shard_map"])
+@pytest.mark.parametrize("kind", ["Auto", "Explicit", "shard_map", "vmap"])
 def test_an_embedding_gradient_gathers_no_rows(kind, places):
     mesh = make_mesh(AxisType.Auto if kind == "Auto" else AxisType.Explicit)
     tokens = jax.device_put(STEPS[:100_000].reshape(4, -1) % 2, NamedSharding(mesh, P("d")))
@@ -129,6 +129,8 @@ def test_an_embedding_gradient_gathers_no_rows(kind, places):
 
     if kind == "shard_map":
         look_up = jax.shard_map(look_up, mesh=mesh, in_specs=(P(), P("d")), out_specs=P("d"))
+    if kind == "vmap":
+        look_up = jax.vmap(look_up, (None, 0))
     gradient = jax.jit(jax.grad(lambda *arguments: 0.1 * look_up(*arguments).sum()))
     with jax.set_mesh(mesh):
         program = gradient.lower(jnp.zeros((places, 2)), tokens).compile()

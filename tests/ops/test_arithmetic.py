@@ -30,6 +30,20 @@ def test_division_is_true():
     assert_gives([1, 1], lambda one: jt.mean(jt.full((2, 41), one), 1), 1.0)
     x = np.arange(1, 5000, dtype="float32")
     assert_gives(x / 41 / 7, lambda x: jt.div(jt.div(x, 41), 7), x)
+    assert_gives(x / np.sqrt(x + 1), lambda x, y: jt.div(x, jt.sqrt(y)), x, x + 1)
+
+
+def test_division_is_true_when_fused_with_a_sum():
+    rows = np.zeros((999, 128), "float32")
+    rows[:, 0] = np.arange(1, 1000)
+    shares = jax.jit(lambda x: jt.div(x, jt.sum(x, 1, keepdims=True)))(rows)
+    assert (shares[:, 0] == 1).all()
+
+
+def test_a_square():
+    x = array([-3, 0.5, np.inf], "bfloat16")
+    assert_gives([9, 0.25, np.inf], lambda x: jt.mul(x, x), x, dtype="bfloat16")
+    assert gradient(lambda x: jt.mul(x, x), x).tolist() == [-6, 1, np.inf]
 
 
 @pytest.mark.usefixtures("x32", "promoting")

@@ -85,7 +85,9 @@ def problems(function, values):
             print(function.__name__, name, number, file=sys.stderr)
             try:
                 result = function(**{**valid, name: value})
-                jax.block_until_ready(next(result, None) if inspect.isgenerator(result) else result)
+                jax.block_until_ready(
+                    next(result, None) if isinstance(result, Iterator) else result
+                )
             except Exception as error:
                 expected = isinstance(error, TypeError | ValueError | IndexError)
                 if not (expected and str(error).startswith(f"{function.__name__}: ")):
