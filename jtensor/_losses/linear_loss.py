@@ -8,9 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax.custom_derivatives import custom_vjp_primal_tree_values
 
+from jtensor._arguments.shapes import is_symbolic
 from jtensor._losses.class_scores import Terms, token_losses
 from jtensor._numerics.addressing import read_across
 from jtensor._numerics.mixed_precision import Multiplier, per_backend
+
+# From here on, the faster product repays copying the hidden states.
+_MANY_CLASSES = 2048
 
 
 @jax.tree_util.register_dataclass
@@ -28,7 +32,9 @@ class LinearLoss:
         logits = _project(self.multiply, hidden, self.weight, self.wide_weight)
         if self.bias is not None:
             logits += jnp.broadcast_to(self.bias, logits.shape)
-        return [token_losses(logits, labels, self.terms, recompute=True)]
+        # In full width the stored exponentials become the gradient, so they cost no memory.
+        recompute = self.multiply.dtype != logits.dtype
+        return [token_losses(logits, labels, self.terms, recompute)]
 
 
 def _product(multiply: Multiplier, axes: str, x: jax.Array, y: jax.Array) -> jax.Array:
@@ -54,7 +60,9 @@ def _project_backward(multiply: Multiplier, residuals: Any, cotangent: jax.Array
     hidden, weight = residuals
 
     def by_weight(on_cpu: bool, multiply: Multiplier) -> jax.Array:
-        return multiply("dn,nv->dv", _copied_transpose(hidden) if on_cpu else hidden.T, cotangent)
+        classes = cotangent.shape[1]
+        copies = on_cpu and not is_symbolic(classes) and classes >= _MANY_CLASSES
+        return multiply("dn,nv->dv", _copied_transpose(hidden) if copies else hidden.T, cotangent)
 
     return (
         None if weight is None else _product(multiply, "nv,vd->nd", cotangent, weight),

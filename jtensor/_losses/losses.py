@@ -212,10 +212,11 @@ def _read_terms(given: Terms, is_traced: bool) -> tuple[Terms, list[Verdict]]:
     for name, (test, expected) in _SCALAR_TERMS.items():
         if name != "soft_cap" or terms[name] is not None:
             value, fits = storable_scalar(terms[name], default_dtype(FLOAT), name)
-            message = f"{name} must be {expected}, got {{0}}"
-            verdicts += [fits, require(test, [value], ValueError, message)]
-            is_unused = is_traced and not isinstance(value, jax.Array) and value == 0
-            terms[name] = None if is_unused else value
+            is_on_host = not isinstance(value, jax.Array)
+            if not (is_on_host and test(value)):
+                message = f"{name} must be {expected}, got {{0}}"
+                verdicts += [fits, require(test, [value], ValueError, message)]
+            terms[name] = None if is_traced and is_on_host and value == 0 else value
     if given.class_weights is not None:
         terms["class_weights"] = as_array(
             as_data(given.class_weights, "class_weights"), "class_weights"

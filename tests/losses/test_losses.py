@@ -200,6 +200,14 @@ def test_half_precision_is_summed_in_float32(loss, dtype):
     assert_all_close(found[1][0], wanted[1][0], float(jnp.finfo(head[0].dtype).eps))
 
 
+def test_many_classes_in_bfloat16():
+    hidden, weight = HEAD[0].astype(jnp.bfloat16), RNG.normal(size=(2100, 6)).astype(jnp.bfloat16)
+    head = hidden, weight, np.zeros(2100, "float32")
+    found = jax.jit(jax.value_and_grad(linear))(head, LABELS)
+    wanted = jax.jit(jax.value_and_grad(from_logits))([x.astype("float32") for x in head], LABELS)
+    assert_all_close(found, wanted, float(jnp.finfo(jnp.bfloat16).eps))
+
+
 def per_example(loss):
     return jax.vmap(lambda h, y, rest: loss((h, *rest), y), (0, 0, None))
 
