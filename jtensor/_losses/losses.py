@@ -16,7 +16,7 @@ from jtensor._arguments.dtypes import (
     working_dtype,
 )
 from jtensor._arguments.errors import error
-from jtensor._arguments.lists import as_data, as_integers
+from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import as_int, index_dtype, require_broadcasts_to
 from jtensor._arguments.types import ArrayLike, Data, Integers, IntLike, Operand, Size
@@ -218,9 +218,7 @@ def _read_terms(given: Terms, is_traced: bool) -> tuple[Terms, list[Verdict]]:
                 verdicts += [fits, require(test, [value], ValueError, message)]
             terms[name] = None if is_traced and is_on_host and value == 0 else value
     if given.class_weights is not None:
-        terms["class_weights"] = as_array(
-            as_data(given.class_weights, "class_weights"), "class_weights"
-        )
+        terms["class_weights"] = as_array(given.class_weights, "class_weights")
     return Terms(**terms), verdicts
 
 

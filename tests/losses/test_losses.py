@@ -351,7 +351,7 @@ def test_ignore_index_is_compared_exactly():
         ({"label_smoothing": 1.5}, "label_smoothing must be from 0 to 1, got 1.5"),
         ({"soft_cap": 0}, "soft_cap must be finite and above 0, got 0"),
         ({"z_loss": -1}, "z_loss must be finite and 0 or more, got -1"),
-        ({"class_weights": [1, 2]}, "class_weights must .* the classes 5 of weight"),
+        ({"class_weights": np.ones(2)}, "class_weights must .* the classes 5 of weight"),
         ({"reduction": "avg"}, "reduction must be one of"),
     ],
 )
