@@ -26,6 +26,8 @@ from jtensor._numerics.mixed_precision import Multiplier
 State = TypeVar("State")
 # On CPU, what a pair costs in a large tile, as a share of its cost in a small one.
 _LARGE_TILE_COST = 0.55
+# XLA then optimises a loop once for all of a model's layers. JAX 0.10 cannot ask for this.
+_INLINE_LATE: Any = jax.Inline.XLA_LATE if hasattr(jax, "Inline") else False
 
 
 class Loop:
@@ -134,4 +136,4 @@ def with_best_loop(run: Callable[[Loop], State], problem: Problem, multiply: Mul
         is_cheaper = _LARGE_TILE_COST * large.live_pairs() < small.live_pairs()
         return lax.cond(is_cheaper, lambda: run(large), lambda: run(small))
 
-    return lax.platform_dependent(cpu=on_cpu, default=on_accelerator)
+    return lax.platform_dependent(cpu=jax.jit(on_cpu, inline=_INLINE_LATE), default=on_accelerator)
