@@ -44,7 +44,7 @@ class Case:
     options: dict
     """Keywords of the call. Its arrays are traced."""
     trained: dict = field(default_factory=dict)
-    """Keywords that get a gradient. A ``table`` makes a relative position bias."""
+    """Keywords that get a gradient. ``table`` and ``by_distance`` make bias functions."""
 
 
 def prefix(row, head, i, j):
@@ -52,7 +52,15 @@ def prefix(row, head, i, j):
 
 
 def relative(table, row, head, i, j):
-    return table[(j - i).clip(-3, 3) + 3, head] * (1 + row).astype(table.dtype)
+    return table[(j - i).clip(-3, 3) + 3, head] * (1 + row + j % 2).astype(table.dtype)
+
+
+def strided(row, head, i, j):
+    return jnp.array([True, False, True])[(i - j) % 3]
+
+
+def by_distance(table, row, head, i, j):
+    return table[(j - i).clip(-3, 3) + 3, head]
 
 
 CASES = {
@@ -70,9 +78,12 @@ CASES = {
     "arrays": Case(301, 2, 2, {"mask": BANDED}, {"bias": np.where(_J % 7 == 3, -np.inf, normal(2, KEYS, KEYS)).astype("float32")}),
     "arrays by key": Case(301, 2, 1, {"mask": (LEFT > 0)[:, None, None]}, {"bias": normal(2, 1, 1, KEYS)}),
     "functions": Case(290, 4, 2, {"mask": prefix, "offset": np.array([0, 9])}, {"table": normal(7, 4)}),
+    "relative bias": Case(290, 4, 2, {"mask": strided, "offset": np.array([-5, 9])}, {"by_distance": normal(7, 4)}),
     "dropout": Case(301, 2, 1, {"segments": PACKED, "dropout_rate": 0.3, "dropout_rng": np.uint32([0, 1])}, {"sinks": normal(2)}),
 }  # fmt: skip
-WITHOUT_PAIRWISE = [name for name in CASES if not name.startswith(("arrays", "func", "dropout"))]
+WITHOUT_PAIRWISE = [
+    name for name in CASES if not name.startswith(("arrays", "func", "relative", "dropout"))
+]
 """The cases with no mask, bias or dropout."""
 
 
@@ -123,8 +134,9 @@ class Setup:
 def _step(operands, trained, traced, **static):
     def attend(query, key, value, trained):
         options = traced | static | trained
-        if "table" in options:
-            options["bias"] = functools.partial(relative, options.pop("table"))
+        for name, function in [("table", relative), ("by_distance", by_distance)]:
+            if name in options:
+                options["bias"] = functools.partial(function, options.pop(name))
         return jt.attention(query, key, value, return_logsumexp=True, **options)
 
     results, pull_back = jax.vjp(attend, *operands[:3], trained)

@@ -1,5 +1,6 @@
 """The loop that visits the live tiles of a problem."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -87,25 +88,29 @@ class Loop:
         tiling = self.tiling
         steps = self.schedule.steps(tiling.group)
 
-        def windows_at(step: jax.Array) -> Window:
-            def in_lane(schedule: Schedule, problem: Problem) -> Window:
+        def windows_at(step: jax.Array) -> jax.Array:
+            def in_lane(schedule: Schedule, problem: Problem) -> jax.Array:
                 locate = map_rows(lambda at: Window.at(*schedule.tile(at), problem, tiling), 1)
-                return locate(step + steps * lax.iota(POSITION, tiling.group))
+                return locate(step + steps * lax.iota(POSITION, tiling.group)).packed()
 
             return self.in_lanes(in_lane)(self.schedule, self.problem)
 
-        def visit(state: State, windows: Window, problem: Problem, *operands: Any) -> State:
+        def visit(state: State, packed: jax.Array, problem: Problem, *operands: Any) -> State:
             def one_tile(window: Window) -> Any:
                 tile = Tile(window.cut(problem, tiling), window.key_start, self.multiply)
                 return compute(state, window, tile, *operands)
 
+            windows = Window.unpacked(packed)
             return store(state, windows, map_rows(one_tile, 1)(windows))
 
-        def take_step(step: jax.Array, carried: tuple[State, Window]) -> tuple[State, Window]:
+        def take_step(step: jax.Array, carried: tuple[State, jax.Array]) -> Any:
             # Found a step ahead, or XLA would repeat the search in every kernel that reads a tile.
             return self.in_lanes(visit)(*carried, self.problem, *operands), windows_at(step + 1)
 
         first = jnp.zeros_like(steps)
+        if (math.prod(self.rows_in_lane), *self.blocks) == (1, 1, 1):
+            # As in decoding on an accelerator, where a loop would wait for the host.
+            return take_step(first, (state, windows_at(first)))[0]
         return lax.fori_loop(first, steps, take_step, (state, windows_at(first)))[0]
 
 

@@ -68,7 +68,9 @@ def _pull_back(passes: Passes, multiply: Multiplier, kept: Any, cotangents: Any)
     wanted = tuple(jax.tree.leaves(flags._replace(sinks=None if flags.sinks is None else False)))
     found = iter(_backward(passes, multiply, wanted, problem, given))
     pairs = zip(leaves, wanted, strict=True)
-    gradients = tree.unflatten([next(found).astype(x.dtype) if on else None for x, on in pairs])
+    gradients = jax.tree.unflatten(
+        tree, [next(found).astype(x.dtype) if on else None for x, on in pairs]
+    )
     if flags.sinks:
         weights = jnp.exp(jnp.expand_dims(problem.sinks, -2) - row_max) * inverse_sum
         gradients = gradients._replace(sinks=-masked(weights * delta, row_sum != 0).sum(-2))

@@ -124,7 +124,7 @@ class Schedule(NamedTuple):
 
     def steps(self, group: int) -> jax.Array:
         """No fewer than any block of queries has tiles, so that two never fall in one step."""
-        return jnp.maximum(block_count(self.ends[..., -1], group).max(), self.counts.max())
+        return jnp.maximum(-(-self.ends[..., -1].max() // group), self.counts.max())
 
     def tile(self, index: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The blocks of queries and keys. Past the list's end, the first is past its end too."""

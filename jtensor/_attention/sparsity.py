@@ -8,9 +8,9 @@ from jax import lax
 
 from jtensor._arguments.shapes import is_symbolic
 from jtensor._arguments.types import Size
+from jtensor._attention.pair_functions import values_at
 from jtensor._attention.problem import Pairwise, Problem, map_rows
 from jtensor._attention.schedule import Tiling, block_count, in_blocks
-from jtensor._attention.tile import values_at
 from jtensor._attention.visibility import FAR, POSITION
 from jtensor._numerics.closures import Closure
 from jtensor._numerics.mapping import most_steps, varying_like
@@ -36,9 +36,9 @@ def live_tiles(cells: jax.Array, tiling: Tiling, length: Size, keys: Size) -> ja
 
 
 def _overlaps(length: Size, size: Size, cells: Size) -> jax.Array:
-    shape, size = (block_count(length, size), cells), jnp.asarray(size, POSITION)
+    shape, step = (block_count(length, size), cells), jnp.asarray(size, POSITION)
     block, cell = (lax.broadcasted_iota(POSITION, shape, axis) for axis in range(2))
-    overlap = (block * size < (cell + 1) * _CELL) & (cell * _CELL < (block + 1) * size)
+    overlap = (block * step < (cell + 1) * _CELL) & (cell * _CELL < (block + 1) * step)
     return overlap.astype("float32")
 
 
@@ -79,5 +79,6 @@ def _of_function(problem: Problem, mask: Closure) -> jax.Array:
         )
 
     shape = (*problem.rows, first.shape[-1] * cells, block_count(keys, side) * cells)
-    bounds = (jnp.asarray(each, POSITION) for each in (0, first.shape[-1]))
-    return lax.fori_loop(*bounds, visit_keys, varying_like(jnp.zeros(shape, bool), problem.row))
+    blocks = jnp.asarray(first.shape[-1], POSITION)
+    live = varying_like(jnp.zeros(shape, bool), problem.row)
+    return lax.fori_loop(jnp.zeros_like(blocks), blocks, visit_keys, live)

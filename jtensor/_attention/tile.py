@@ -14,11 +14,11 @@ import jax.numpy as jnp
 from jax import lax
 
 from jtensor._arguments.casts import convert
+from jtensor._attention.pair_functions import values_in_tile
 from jtensor._attention.problem import Cotangents, Pairwise, Problem, Softmax
 from jtensor._attention.visibility import POSITION
 from jtensor._numerics.closures import Closure
 from jtensor._numerics.elementwise import masked
-from jtensor._numerics.mapping import varying_like
 from jtensor._numerics.mixed_precision import Multiplier
 
 
@@ -38,7 +38,8 @@ class Tile(NamedTuple):
     def _values_of(self, pairwise: Pairwise) -> jax.Array:
         if not isinstance(pairwise, Closure):
             return pairwise
-        return values_at(pairwise, self.problem.row, self.problem.query.shape[1], *self.positions())
+        row, heads = self.problem.row, self.problem.query.shape[1]
+        return values_in_tile(pairwise, row, heads, *self.positions())
 
     def scores(self, products: jax.Array) -> tuple[jax.Array, jax.Array]:
         """From the products of queries and keys, the scores and which of them are visible."""
@@ -75,16 +76,6 @@ class Tile(NamedTuple):
         """Heads that share their keys count as further queries of one head."""
         (heads, queries, last), key_heads = array.shape, self.problem.key.shape[1]
         return array.reshape(key_heads, heads // key_heads * queries, last)
-
-
-def values_at(
-    function: Closure, row: jax.Array, heads: int, i: jax.Array, j: jax.Array
-) -> jax.Array:
-    """A mask or bias function for all heads, queries ``i`` and keys ``j`` of one row."""
-    by_key = jax.vmap(function, (None, None, None, 0))
-    by_query = jax.vmap(by_key, (None, None, 0, None))
-    by_head = jax.vmap(by_query, (None, 0, None, None))
-    return by_head(row, *varying_like((lax.iota(POSITION, heads), i, j), row))
 
 
 def swap_heads(array: jax.Array) -> jax.Array:

@@ -59,6 +59,15 @@ class Window(NamedTuple):
             own_keys,
         )
 
+    def packed(self) -> jax.Array:
+        """As one vector, which takes one kernel to compute and not one for each field."""
+        return jnp.stack([self.block, *self.row, *self[2:]], -1)
+
+    @classmethod
+    def unpacked(cls, vector: jax.Array) -> "Window":
+        block, *row, query_start, key_start, own_queries, own_keys = jnp.unstack(vector, axis=-1)
+        return cls(block, tuple(row), query_start, key_start, own_queries, own_keys)
+
     def _slices(self, shape: Shape, axes: str, tiling: Tiling) -> tuple[dict[int, Any], list[Size]]:
         """The starts along the axes that are cut, and the sizes along all."""
         cuts = {"q": (self.query_start, tiling.queries), "k": (self.key_start, tiling.keys)}

@@ -1,9 +1,12 @@
 """The reference back end, against the definition written in PyTorch in float64."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
 import pytest
 from attention_cases import CASES, KEYS, Setup, normal, relative
+from jax.test_util import check_grads
 
 import jtensor as jt
 
@@ -14,7 +17,7 @@ def visible(case):
     row, head, i, j = np.ogrid[:2, : case.heads, : case.length, :KEYS]
     i = i + np.reshape(options.get("offset", KEYS - case.length), (-1, 1, 1, 1))
     mask = options.get("mask", True)
-    mask = (mask(row, head, i, j) if callable(mask) else mask) & np.ones(
+    mask = (np.asarray(mask(row, head, i, j)) if callable(mask) else mask) & np.ones(
         np.broadcast(row, head, i, j).shape, bool
     )
     key_ids = options.get("key_segments", options.get("segments"))
@@ -36,7 +39,7 @@ def kept_by_dropout(case):
 
 def in_pytorch(torch, case, operands):
     query, key, value, d_output, d_logsumexp = map(torch.tensor, operands)
-    trained = {name: torch.tensor(each).double() for name, each in sorted(case.trained.items())}
+    trained = {name: torch.tensor(each) for name, each in sorted(case.trained.items())}
     leaves = [each.requires_grad_() for each in (query, key, value, *trained.values())]
     mask, (row, head, i, j) = visible(case)
     key, value = (each.repeat_interleave(case.heads // case.key_heads, 2) for each in (key, value))
@@ -44,7 +47,11 @@ def in_pytorch(torch, case, operands):
     if "soft_cap" in trained:
         scores = trained["soft_cap"] * torch.tanh(scores / trained["soft_cap"])
     if "table" in trained:
-        scores = scores + trained["table"][(j - i).clip(-3, 3) + 3, head] * torch.tensor(1 + row)
+        scores = scores + trained["table"][(j - i).clip(-3, 3) + 3, head] * torch.tensor(
+            1 + row + j % 2
+        )
+    if "by_distance" in trained:
+        scores = scores + trained["by_distance"][(j - i).clip(-3, 3) + 3, head]
     scores = (scores + trained.get("bias", 0)).masked_fill(torch.tensor(~mask), -1e300)
     # Without sinks, a tiny one gives a query that sees nothing the result 0.
     sinks = trained.get("sinks", torch.full((case.heads,), -1e200, dtype=torch.float64))
@@ -62,8 +69,8 @@ def in_pytorch(torch, case, operands):
 @pytest.mark.parametrize("name", CASES)
 def test_values_and_gradients_match_pytorch(name, torch, x64):
     case = CASES[name]
-    # The parameters are float32, and so are their gradients.
-    setup = Setup("dense", "float64", tolerance=2e-7 if case.trained else 1e-12)
+    case = replace(case, trained={name: each.astype(float) for name, each in case.trained.items()})
+    setup = Setup("dense", "float64", tolerance=1e-12)
     operands = setup.operands(case)
     setup.assert_close(setup.run(case, operands), in_pytorch(torch, case, operands))
 
@@ -76,8 +83,6 @@ def test_attention_mask_shows_the_same_pairs(name):
 
 @pytest.mark.slow
 def test_it_has_every_derivative(x64, promoting):
-    from jax.test_util import check_grads
-
     def attend(query, key, value, table, sinks):
         def bias(*indices):
             return relative(table, *indices)
