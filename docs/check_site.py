@@ -8,11 +8,16 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from playwright.sync_api import Page, sync_playwright
 
 SITE = Path(__file__).parent / "_build/html"
+FIRST_RESULTS = {
+    "benchmark": "guides/performance.html",
+    "speed": "guides/performance.html",
+    "flash attention": "guides/attention.html",
+}
 READ_PAGE = r"""async () => {
   await window.MathJax?.startup?.promise;
   const all = (selector) => [...document.querySelectorAll(selector)];
@@ -28,6 +33,9 @@ READ_PAGE = r"""async () => {
     overflows: [document.documentElement, ...all(".table-wrapper")]
       .filter((node) => node.scrollWidth > node.clientWidth + 1)
       .map((node) => node.querySelector("th, h1")?.textContent),
+    clipped: all("div.math")
+      .filter((node) => node.querySelector("mjx-math")?.offsetWidth > node.clientWidth + 1)
+      .map((node) => node.closest("dl, section").querySelector("dt, h1, h2, h3").textContent),
     undescribed: all("article img").map((node) => node.alt).filter((alt) => !alt.includes(" ")),
   };
 }"""
@@ -69,6 +77,7 @@ def page_problems(page: Page, origin: str) -> Iterator[str]:
     for path, found in pages.items():
         yield from (f"{path}: formula not rendered: {text}" for text in found["formulas"])
         yield from (f"{path}: wider than a phone: {text}" for text in found["overflows"])
+        yield from (f"{path}: formula clipped on a phone: {text}" for text in found["clipped"])
         yield from (f"{path}: picture without alt text: {alt}" for alt in found["undescribed"])
         for link in {link for link in found["links"] if link.startswith(origin)}:
             parts = urlsplit(link)
@@ -84,6 +93,11 @@ def search_problems(page: Page, origin: str) -> Iterator[str]:
     for text in page.locator("#search-results .context").all_inner_texts():
         if "\\" in text:
             yield f"search shows TeX: {text}"
+    for query, expected in FIRST_RESULTS.items():
+        page.goto(f"{origin}search.html?q={quote(query)}", wait_until="networkidle")
+        first = page.wait_for_selector("#search-results li a").get_attribute("href")
+        if not first.startswith(expected):
+            yield f"search for {query!r} gives {first} first, not {expected}"
 
 
 def copying_problems(page: Page, origin: str) -> Iterator[str]:
@@ -94,6 +108,8 @@ def copying_problems(page: Page, origin: str) -> Iterator[str]:
         buttons = page.locator(":is(.cell, .doctest) button.copybtn").all()
         if not buttons:
             yield f"{path}: no example can be copied"
+        elif buttons[0].evaluate("button => getComputedStyle(button).opacity") != "1":
+            yield f"{path}: a touch screen shows no copy button"
         for button in buttons:
             button.click()
             code = page.evaluate("navigator.clipboard.readText()")
@@ -110,7 +126,7 @@ def main() -> None:
     origin, problems = f"http://127.0.0.1:{server.server_port}/", []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 390, "height": 800})
+        page = browser.new_page(viewport={"width": 390, "height": 800}, has_touch=True)
         watch(page, origin, problems)
         for check in (page_problems, search_problems, copying_problems):
             problems.extend(list(check(page, origin)))

@@ -25,6 +25,7 @@ extensions = [
     "sphinx_copybutton",
     "sphinx-mathjax-offline",
     "downloads",
+    "formulas",
     "outputs",
     "reference",
 ]
@@ -52,10 +53,6 @@ autosummary_generate = False
 add_module_names = False
 toc_object_entries_show_parents = "hide"
 napoleon_use_rtype = False
-doctest_global_setup = """
-import jax, jax.numpy as jnp, numpy as np, jtensor as jt
-from jtensor import float_ops, interop
-"""
 # Of an example with prompts, only the code is copied. A cell's output has no button.
 copybutton_prompt_text = r">>> |\.\.\.(?: |$)"
 copybutton_prompt_is_regexp = True

@@ -47,7 +47,7 @@ from jtensor._ops.slicing import chunk, narrow, narrow_assign, slice, slice_assi
 from jtensor._ops.softmax import log_softmax, logsumexp, softmax
 from jtensor._ops.unary import abs, cos, erf, exp, log, log1p, neg, recip, rsqrt, sin, sqrt, tanh
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Batch",

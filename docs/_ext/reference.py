@@ -7,6 +7,8 @@ from sphinx.util.docutils import SphinxDirective
 
 from jtensor import float_ops
 
+IMPORTS = {"jax": "jax", "jnp": "jax.numpy as jnp", "np": "numpy as np", "jt": "jtensor as jt"}
+
 
 class Family(SphinxDirective):
     """A summary table and full entries for the listed names of a module."""
@@ -50,13 +52,14 @@ class Families(SphinxDirective):
 
 
 class BurnTable(SphinxDirective):
-    """Each of Burn's methods beside the jtensor functions that its docstring defers to."""
+    """Each of Burn's methods beside the jtensor functions that its docstring lists after "See"."""
 
     def run(self) -> list:
         rows = ["| Burn | Behind it |", "| --- | --- |"]
         for name in float_ops.__all__:
             if name.startswith("float_"):
-                targets = re.findall(r":func:`(jtensor\.\w+)`", getattr(float_ops, name).__doc__)
+                see = getattr(float_ops, name).__doc__.partition("See :func:")[2]
+                targets = re.findall(r"`(jtensor\.\w+)`", see)
                 behind = ", ".join(f"{{func}}`~{target}`" for target in targets) or "its own code"
                 rows.append(f"| {{func}}`~jtensor.float_ops.{name}` | {behind} |")
         return self.parse_text_to_nodes("\n".join(rows))
@@ -69,9 +72,27 @@ def format_sections(
     lines[:] = [":Gradient:" if line == "Gradient:" else line for line in lines]
 
 
+def add_imports(
+    _app: Sphinx, _kind: str, _name: str, _obj: object, _options: object, lines: list[str]
+) -> None:
+    """Start each example with its imports, for a reader who arrives from search or copies it."""
+    code = [at for at, line in enumerate(lines) if line.lstrip().startswith((">>> ", "... "))]
+    if not code:
+        return
+    used = set(re.findall(r"(?<![\w.])(\w+)\.", " ".join(lines[at] for at in code)))
+    statements = [
+        f"from jtensor import {name}" for name in ("float_ops", "interop") if name in used
+    ]
+    if modules := [module for name, module in IMPORTS.items() if name in used]:
+        statements.insert(0, f"import {', '.join(modules)}")
+    indent = lines[code[0]].partition(">>>")[0]
+    lines[code[0] : code[0]] = [f"{indent}>>> {statement}" for statement in statements]
+
+
 def setup(app: Sphinx) -> dict:
     app.add_directive("family", Family)
     app.add_directive("families", Families)
     app.add_directive("burn-table", BurnTable)
     app.connect("autodoc-process-docstring", format_sections, priority=600)
+    app.connect("autodoc-process-docstring", add_imports, priority=600)
     return {"parallel_read_safe": True}

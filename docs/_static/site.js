@@ -19,3 +19,18 @@ document.addEventListener("DOMContentLoaded", () => {
     word.replaceChildren(...parts.flatMap((part) => [document.createElement("wbr"), part]).slice(1));
   }
 });
+
+// A formula that is wider than the page shrinks to fit, down to a size that can still be read.
+window.addEventListener("load", async () => {
+  await window.MathJax?.startup?.promise;
+  const fit = () => {
+    for (const box of document.querySelectorAll("div.math")) {
+      box.style.fontSize = "";
+      const share = box.clientWidth / box.querySelector("mjx-math").offsetWidth;
+      const size = parseFloat(getComputedStyle(box).fontSize);
+      if (share < 1) box.style.fontSize = `${Math.max(0.98 * share * size, 9.5)}px`;
+    }
+  };
+  fit();
+  window.addEventListener("resize", fit);
+});
