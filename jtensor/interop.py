@@ -84,8 +84,6 @@ def full_like(tensor: ArrayLike, fill_value: Operand, dtype: DTypeLike | None = 
 def convert_like(x: ArrayLike, reference: ArrayLike) -> Any:
     r"""Copy an array into the framework of another, keeping its own dtype.
 
-    .. math:: y_i = x_i
-
     The result has the shape of ``x``. ``reference`` gives the framework and, for PyTorch and
     TensorFlow, the device. Gradients pass only from JAX to JAX.
 

@@ -109,7 +109,7 @@ def _as_matrices(x: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
 def _is_exact(product: jax.Array, x: jax.Array, y: jax.Array) -> jax.Array:
     """A float32 estimate decides, unless its error could reach the distance that wrapping moves.
 
-    Only then does the loop make any steps. It counts how often each sum wraps, term by term.
+    Only then does the loop make any steps. It adds up the terms exactly, one at a time.
     """
     x_float, y_float = x.astype(FLOAT32), y.astype(FLOAT32)
     estimate = float_product(x_float, y_float, lax.Precision.HIGHEST)

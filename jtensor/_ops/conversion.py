@@ -46,8 +46,6 @@ def astype(x: Operand, dtype: DTypeLike) -> jax.Array:
 def into_data(x: ArrayLike) -> np.ndarray:
     r"""Copy an array to the host, as a NumPy array that you may write to.
 
-    .. math:: y_i = x_i
-
     The result has the shape and dtype of ``x``, even a 64-bit one.
 
     Raises:
@@ -62,8 +60,6 @@ def into_data(x: ArrayLike) -> np.ndarray:
 
 def to_device(x: ArrayLike, device: DeviceLike) -> jax.Array:
     r"""Copy an array to a device or a sharding. Under a trace this is a sharding constraint.
-
-    .. math:: y_i = x_i
 
     The result has the shape and dtype of ``x``, and gradients pass through. ``device`` may be a
     name such as ``"cuda:1"``.
@@ -83,8 +79,6 @@ def to_device(x: ArrayLike, device: DeviceLike) -> jax.Array:
 
 def device_of(x: ArrayLike) -> jax.Device | Sharding:
     r"""Say where an array is: its ``jax.Device``, or its ``Sharding`` if it spans several.
-
-    .. math:: \operatorname{device\_of}(\operatorname{to\_device}(x, d)) = d
 
     Another framework's array is on the device that jtensor would copy it to.
 

@@ -40,8 +40,6 @@ def from_data(
 ) -> jax.Array:
     r"""Copy numbers, nested lists or any framework's tensor into a JAX array.
 
-    .. math:: y_{i} = \mathit{data}_{i}
-
     The result has the data's shape.
 
     Args:

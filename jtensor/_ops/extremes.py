@@ -7,7 +7,7 @@ from jtensor._arguments.shapes import as_axis, as_int
 from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike
 from jtensor._numerics.addressing import read_along
 from jtensor._numerics.elementwise import Axes
-from jtensor._numerics.extremes import arg_extreme, extreme, flat_positions, worst_value  # noqa: F401
+from jtensor._numerics.extremes import arg_extreme, extreme
 from jtensor._ops.reductions import Mask, reduction_arguments, reduction_kernel
 
 
