@@ -33,9 +33,7 @@ def map_chunks(plan: Plan, operands: Operands, where: jax.Array, factor: jax.Arr
     """
     arguments = varying_like((operands, where, lax.stop_gradient(factor)), where)
     leaves, tree = jax.tree.flatten(arguments)
-    jaxpr = jax.make_jaxpr(lambda *leaves: _results(plan, *jax.tree.unflatten(tree, leaves)))(
-        *leaves
-    )
+    jaxpr = jax.make_jaxpr(functools.partial(_results, plan))(*arguments)
     return _map.bind(*leaves, jaxpr=jaxpr, plan=plan, tree=tree)
 
 
@@ -48,11 +46,12 @@ def _along_leading(values: jax.Array, like: jax.Array) -> jax.Array:
     return lax.broadcast_in_dim(values, like.shape, range(values.ndim))
 
 
-def _largest(arrays: Any) -> jax.Array:
-    """The largest finite magnitude, or 1 if that is 0."""
+def _magnitude(arrays: Any) -> jax.Array:
+    """The largest finite magnitude, cut to a power of two so that dividing is exact; 1 for 0."""
     sizes = [masked(abs(x), jnp.isfinite(x)).max(initial=0) for x in jax.tree.leaves(arrays)]
     largest = functools.reduce(jnp.maximum, [x.astype("float32") for x in sizes])
-    return masked(largest, (largest > 0) & jnp.isfinite(largest), 1)
+    power = (lax.stop_gradient(largest).view("uint32") >> 23 << 23).view("float32")
+    return masked(power, (power > 0) & jnp.isfinite(power), 1)
 
 
 @jax.custom_jvp
@@ -81,7 +80,9 @@ def _assumed_cotangent(
         return jnp.ones_like(factor, shape=factor.shape if summed else where.shape)
     if not summed:
         return None
-    return factor / _largest(factor).astype(factor.dtype) if factor.ndim else jnp.ones_like(factor)
+    return (
+        factor / _magnitude(factor).astype(factor.dtype) if factor.ndim else jnp.ones_like(factor)
+    )
 
 
 def _forward(plan: Plan, *marked: Any) -> tuple[list[Any], Any]:
@@ -111,8 +112,8 @@ def _backward(plan: Plan, residuals: Any, cotangents: list[Any]) -> tuple[Operan
     def recomputed() -> list[Any]:
         if not plan.rescalable:
             return run_loop(plan, wanted, operands, where, given).gradients
-        # Cotangents of at most 1, and mostly near it, do not underflow in half precision.
-        scale = _largest(
+        # Cotangents near 1 do not underflow in half precision.
+        scale = _magnitude(
             [
                 c if c is None or summed else masked(c, _along_leading(where, c))
                 for c, summed in zip(given, plan.summed, strict=True)
@@ -141,9 +142,8 @@ def _backward(plan: Plan, residuals: Any, cotangents: list[Any]) -> tuple[Operan
         actual = _first_order(given[used[0]])
         expected = assumed.astype(actual.dtype)
         is_largest = abs(expected) == abs(expected).max(initial=0)
-        scale = masked(actual / masked(expected, expected != 0, 1), is_largest, -jnp.inf).max(
-            initial=-jnp.inf
-        )
+        ratios = actual / masked(expected, expected != 0, 1)
+        scale = ratios.max(where=is_largest, initial=-jnp.inf)
         rounding = 4 * float(jnp.finfo(assumed.dtype).eps) * abs(actual)
         as_assumed = (abs(actual - scale * expected) <= rounding).all()
         gradients = lax.cond(as_assumed, lambda: rescaled(scale), recomputed)
