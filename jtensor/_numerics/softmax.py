@@ -35,10 +35,8 @@ def subtract_max(
         return masked(-distance.astype(dtype), mask, -np.inf), row_max.astype(dtype)
     scores = masked(comparable(convert(x, dtype)), mask, -np.inf)
     largest = float(jnp.finfo(scores.dtype).max)
-    # A finite initial value serves empty rows. jnp.max would apply it in a step of its own, which
-    # splits XLA's CPU kernel. The maximum may overlook NaN, which exp passes on anyway.
-    initial = np.array(-largest, scores.dtype)
-    row_max = lax.expand_dims(lax.reduce(lax.stop_gradient(scores), initial, lax.max, axes), axes)
+    # The finite initial value serves empty rows. NaN may be overlooked, but exp passes it on.
+    row_max = jnp.max(lax.stop_gradient(scores), axes, keepdims=True, initial=-largest)
     row_max = widened(jnp.minimum(row_max, largest) if finite else row_max)
     return widened(scores) - row_max, row_max
 

@@ -1,5 +1,6 @@
 """``softmax``, ``log_softmax`` and ``logsumexp``."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -32,9 +33,9 @@ def test_large_integers_keep_their_differences():
     np.testing.assert_allclose(jt.softmax(x), [1 / (1 + np.e), np.e / (1 + np.e), 0], rtol=1e-6)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_an_empty_row_in_a_large_array(dtype):
-    """On CPU, large reductions run in a vector library, which must honour their initial value."""
-    x = jnp.zeros((256, 512), dtype).at[3].set(-np.inf)
-    shares = np.float32(jt.softmax(x))
-    assert shares[2:5].sum(1).tolist() == [1, 0, 1]
+def test_empty_rows_whose_reduction_xla_simplifies_away():
+    empty = jnp.full(3, -inf, "float32")
+    for function, wanted in [(jt.softmax, 0), (jt.log_softmax, -inf), (jt.logsumexp, -inf)]:
+        assert (function(empty[None], 0) == wanted).all()
+        stacked = jax.jit(lambda a, b, function=function: function(jnp.stack([a, b]), 0))
+        assert (stacked(empty, empty) == wanted).all()
