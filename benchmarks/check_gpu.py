@@ -64,7 +64,8 @@ def run_tests(paths: list[str], limit: float) -> str | None:
     if on_gpu():
         command += ["-n", str(min(os.cpu_count() or 1, 12))]
     flags = f"{os.getenv('XLA_FLAGS', '')} --xla_gpu_autotune_level=0"
-    folder, environment = Path(__file__).resolve().parents[1], os.environ | {"XLA_FLAGS": flags}
+    environment = os.environ | {"XLA_FLAGS": flags, "ALL_HOPPER_TESTS": "1"}
+    folder = Path(__file__).resolve().parents[1]
     with subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True) as tests:
         try:
             return f"pytest ended with status {tests.returncode}" if tests.wait(limit) else None

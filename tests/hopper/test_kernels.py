@@ -1,12 +1,23 @@
 """The kernels' results, in the interpreter with its race detector or on a card."""
 
+import os
 from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from attention_cases import CASES, CHECKS, KEYS, WITHOUT_PAIRWISE, Case, Setup, check_case, runs
+from attention_cases import (
+    CASES,
+    CHECKS,
+    KEYS,
+    WITHOUT_PAIRWISE,
+    Case,
+    Setup,
+    check_case,
+    check_padding_reaches_nothing,
+    runs,
+)
 from processes import run_together
 
 import jtensor as jt
@@ -14,14 +25,20 @@ import jtensor as jt
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("runnable")]
 BFLOAT16 = Setup("hopper", "bfloat16", (128, 128), tolerance=0.02)
 FLOAT16 = Setup("hopper", "float16", (64, 128), tolerance=0.004)
+# All the shared tests take the interpreter four minutes, so CI runs only these.
+IN_CI = ["window, cap and sinks", "cache, offset by row", check_padding_reaches_nothing]
 
 
-@pytest.mark.parametrize("name", WITHOUT_PAIRWISE)
+def chosen(tests):
+    return [each for each in tests if each in IN_CI or os.getenv("ALL_HOPPER_TESTS")]
+
+
+@pytest.mark.parametrize("name", chosen(WITHOUT_PAIRWISE))
 def test_matches_dense(name):
     check_case(BFLOAT16 if name == "packed" else FLOAT16, name)
 
 
-@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("check", chosen(CHECKS))
 def test_extreme_values(check):
     check(BFLOAT16)
 

@@ -50,7 +50,8 @@ def test_an_old_jax(monkeypatch):
 
 def test_other_platforms(has_mosaic):
     x = jnp.zeros(HALF.shape, HALF.dtype, device=jax.devices("cpu")[0])
-    for call in [flash, jax.jit(flash), jax.disable_jit()(flash)]:
+    gradient = jax.grad(lambda x: flash(x, segments=jnp.ones(8, "int32")).astype("float32").sum())
+    for call in [flash, jax.jit(flash), jax.disable_jit()(flash), jt.checked(gradient)]:
         with pytest.raises(ValueError, match="needs Hopper GPUs .* got cpu"):
             call(x)
     with pytest.raises(ValueError, match="needs Hopper GPUs .* got tpu"):
