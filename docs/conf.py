@@ -53,10 +53,10 @@ autosummary_generate = False
 add_module_names = False
 toc_object_entries_show_parents = "hide"
 napoleon_use_rtype = False
-# Of an example with prompts, only the code is copied. A cell's output has no button.
+# Of an example with prompts, only the code is copied. Outputs and diffs have no button.
 copybutton_prompt_text = r">>> |\.\.\.(?: |$)"
 copybutton_prompt_is_regexp = True
-copybutton_selector = "div:not(.output) > div.highlight > pre"
+copybutton_selector = "div:not(.output, .highlight-diff) > div.highlight > pre"
 
 html_theme = "furo"
 html_static_path = ["_static"]
