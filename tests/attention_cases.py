@@ -169,8 +169,10 @@ def check_nan_reaches_only_the_queries_that_see_it(setup):
     for operand, junk in [(0, -np.inf), (1, np.nan), (1, -np.inf), (2, np.inf)]:
         dirty = [each.copy() for each in clean]
         dirty[operand][0, 200, 1, 2] = junk
-        found, seeing = setup.run(case, dirty), np.zeros((2, KEYS, 2), bool)
+        seeing = np.zeros((2, KEYS, 2), bool)
         seeing[0, 200 : 273 if operand else 201, 1] = True
+        dirty[3][seeing] = np.nan  # As most losses would make it.
+        found = setup.run(case, dirty)
         np.testing.assert_array_equal(~np.isfinite(found[0]).all(-1), seeing)
         assert not np.isfinite(found[2 + operand][0, 200, 1, 2])
         setup.assert_close(found[0][~seeing], wanted[0][~seeing])

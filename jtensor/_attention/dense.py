@@ -35,6 +35,8 @@ def _attend_row(multiply: Multiplier, problem: Problem) -> tuple[jax.Array, jax.
     sinks = None if problem.sinks is None else problem.sinks[:, None, None]
     weights, logsumexp = _softmax(scores, sinks, visible)
     output = swap_heads(tile.over_keys(tile.after_dropout(weights), finite(problem.value, key_ids)))
+    # The selects keep these queries' cotangents, which may be NaN, from the keys they do not see.
+    output = masked(output, ~jnp.isnan(swap_heads(logsumexp)), jnp.nan)
     return masked(output, (ids != 0)[:, None, None]), logsumexp[..., 0].T
 
 

@@ -127,15 +127,11 @@ def _trace(fn: Callable[..., Any], tree: Any, leaves: list[Data], where: Data) -
         return jax.tree.map(as_result, results) if jax.tree.leaves(results) else as_result(results)
 
     types = [jax.typeof(each) for each in leaves]
-    closure = closure_of(
+    return closure_of(
         at_one_position,
         *(unsharded_type(t, t.shape[where.ndim :], t.sharding.mesh) for t in types),
         source=fn,
     )
-    if any(isinstance(each, jax.Ref) for each in closure.constants):
-        message = "fn must be pure, but it closes over a jax.Ref; read the Ref before the call"
-        raise error(ArgumentTypeError, message)
-    return closure
 
 
 def _independent_axes(closure: Closure, leaves: list[Data], where: Data) -> frozenset[Any]:

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 
+from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._numerics.mapping import varying_axes
 
 
@@ -69,6 +70,9 @@ def closure_of(function: Callable[..., Any], *arguments: Any, source: Any = None
     """Trace ``function``, which may wrap a user's ``source``, for arrays or their types."""
     # A new wrapper each time: JAX caches traces by function, and would reuse stale constants.
     closed, results = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)
+    if any(isinstance(each, jax.Ref) for each in closed.consts):
+        message = "the function must be pure, but it closes over a jax.Ref; read the Ref first"
+        raise error(ArgumentTypeError, message)
     jaxpr = closed.jaxpr
     lifted = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
     # The code object keeps apart equal functions on different lines, which errors would name.

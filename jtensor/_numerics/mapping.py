@@ -19,24 +19,6 @@ def over_rows(function: Callable[..., Any], leading_axes: int) -> Callable[..., 
     return function
 
 
-def vmap_adds_rows(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Have ``vmap`` call a function of arrays with the same leading axes with one more of them.
-
-    JAX's own rule turns a loop with traced bounds into selects over the loop's whole state.
-    """
-    mappable = custom_vmap(function)
-
-    @mappable.def_vmap
-    def rule(size: int, mapped: Any, *arguments: Any) -> tuple[Any, Any]:
-        def with_axis(is_mapped: bool, array: jax.Array) -> jax.Array:
-            return array if is_mapped else lax.broadcast(array, (size,))
-
-        results = mappable(*jax.tree.map(with_axis, tuple(mapped), arguments))
-        return results, jax.tree.map(lambda _: True, results)
-
-    return mappable
-
-
 @custom_vmap
 def most_steps(steps: jax.Array) -> jax.Array:
     """The largest of the rows' counts, and of the examples' under ``vmap``: one loop serves all."""
