@@ -12,10 +12,10 @@ document.addEventListener("DOMContentLoaded", () => {
   };
 });
 
-// In a narrow table, a long name may wrap after an underscore, a dot or a bracket.
+// In a narrow table, a long name may wrap after an underscore, a dot, a bracket or an equals sign.
 document.addEventListener("DOMContentLoaded", () => {
   for (const word of document.querySelectorAll("table.docutils code .pre")) {
-    const parts = word.textContent.split(/(?<=\w[_.(])(?=\w)/);
+    const parts = word.textContent.split(/(?<=[\w)][_.(=])(?=[\w"])/);
     word.replaceChildren(...parts.flatMap((part) => [document.createElement("wbr"), part]).slice(1));
   }
 });
