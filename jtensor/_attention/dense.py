@@ -36,7 +36,8 @@ def _attend_row(multiply: Multiplier, problem: Problem) -> tuple[jax.Array, jax.
     weights, logsumexp = _softmax(scores, sinks, visible)
     output = swap_heads(tile.over_keys(tile.after_dropout(weights), finite(problem.value, key_ids)))
     # The selects keep these queries' cotangents, which may be NaN, from the keys they do not see.
-    output = masked(output, ~jnp.isnan(swap_heads(logsumexp)), jnp.nan)
+    by_query = lax.stop_gradient(swap_heads(logsumexp))
+    output = jnp.where(jnp.isnan(by_query), by_query, output)
     return masked(output, (ids != 0)[:, None, None]), logsumexp[..., 0].T
 
 

@@ -12,6 +12,7 @@ from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from jtensor._attention.problem import Cotangents, Problem, Softmax
+from jtensor._attention.tile import nan_unless_finite
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.mixed_precision import Multiplier
 
@@ -61,7 +62,7 @@ def _pull_back(passes: Passes, multiply: Multiplier, kept: Any, cotangents: Any)
     if not isinstance(d_logsumexp, SymbolicZero):
         delta -= d_logsumexp
     inverse_sum = 1 / masked(row_sum, row_sum != 0, 1)
-    given = Cotangents(d_output, row_max, masked(inverse_sum, jnp.isfinite(delta), jnp.nan), delta)
+    given = Cotangents(d_output, row_max, inverse_sum + nan_unless_finite(delta), delta)
 
     leaves, tree = jax.tree.flatten(problem)
     flags = jax.tree.unflatten(tree, [each is not None for each in perturbed])
