@@ -193,7 +193,9 @@ def _apply(operation: Kernel, x: Any, y: Any) -> jax.Array:
         wrapped = _on_integers(left, right, integer_operation, dtype)
         result, fits = wrapped[0], require_no_overflow(wrapped, formula, left, right)
     else:
-        result, fits = operation(left, right, dtype=dtype), None
+        # Where the dtype is the default, leaving it out shares the program of the path above.
+        options = {} if dtype == left.dtype else {"dtype": dtype}
+        result, fits = operation(left, right, **options), None
     return poisoned(result, x_fits, y_fits, fits, inherited(x, y))
 
 
