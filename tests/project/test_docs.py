@@ -78,8 +78,8 @@ def code_cells(page):
 
 def installed_by(requirement):
     """The names of the packages that an argument of ``pip install`` asks for."""
-    name, extras = re.match(r"(\w+)[^\[]*(?:\[(.*)\])?", requirement).groups("")
-    if name != "jtensor":
+    name, extras = re.match(r"(\w+|\.)[^\[]*(?:\[(.*)\])?", requirement).groups("")
+    if name not in ("jtensor", "."):
         return {name}
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     optional = [project["optional-dependencies"][extra] for extra in extras.split(",") if extra]
