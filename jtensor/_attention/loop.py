@@ -27,8 +27,6 @@ from jtensor._numerics.mixed_precision import Multiplier
 State = TypeVar("State")
 # On CPU, what a pair costs in a large tile, as a share of its cost in a small one.
 _LARGE_TILE_COST = 0.55
-# XLA then optimises a loop once for all of a model's layers. JAX 0.10 cannot ask for this.
-_INLINE_LATE: Any = jax.Inline.XLA_LATE if hasattr(jax, "Inline") else False
 
 
 class Loop:
@@ -141,4 +139,8 @@ def with_best_loop(run: Callable[[Loop], State], problem: Problem, multiply: Mul
         is_cheaper = _LARGE_TILE_COST * large.live_pairs() < small.live_pairs()
         return lax.cond(is_cheaper, lambda: run(large), lambda: run(small))
 
-    return lax.platform_dependent(cpu=jax.jit(on_cpu, inline=_INLINE_LATE), default=on_accelerator)
+    # Inlined late, a loop is optimised once for all of a model's layers. JAX 0.10 cannot ask for
+    # that, and XLA aborts on it in a program that it partitions.
+    is_late = hasattr(jax, "Inline") and devices == jax.device_count() == 1
+    inline: Any = jax.Inline.XLA_LATE if is_late else False
+    return lax.platform_dependent(cpu=jax.jit(on_cpu, inline=inline), default=on_accelerator)

@@ -11,6 +11,7 @@ from harness import compilations
 from jax import P
 from jax.sharding import AxisType, NamedSharding
 from meshes import each_axis_type, make_mesh
+from processes import run_together
 
 import jtensor as jt
 
@@ -228,3 +229,25 @@ def test_memory_is_linear_in_the_length():
         return lowered.compile().memory_analysis().temp_size_in_bytes
 
     assert temporaries(40_960) <= 10 * temporaries(4096)
+
+
+ON_ONE_DEVICE = """
+import jax, numpy as np, jtensor as jt
+
+def loss(x, table, ids, implementation):
+    for _ in range(3):
+        bias = lambda row, head, i, j: table[(i - j) % 5, head]
+        x += jt.attention(x, x, x, ids, causal=True, bias=bias, implementation=implementation)
+    return (x**2).mean()
+
+rng, ids = np.random.default_rng(0), np.arange(1100) // 300
+arrays = [rng.normal(0, 0.3, shape).astype("float32") for shape in [(1100, 2, 8), (5, 2)]]
+step = jax.jit(jax.grad(loss, (0, 1)), static_argnums=3)
+for found, wanted in zip(step(*arrays, ids, "tiled"), step(*arrays, ids, "dense")):
+    np.testing.assert_allclose(found, wanted, 0, 1e-3 * abs(wanted).max())
+"""
+
+
+def test_layers_that_share_their_loops_in_a_process_with_one_device():
+    """Only there is XLA asked to inline them late, and these tests run with four."""
+    run_together(["-c", ON_ONE_DEVICE], devices=1)

@@ -26,8 +26,14 @@ def plain_attention(q, k, v, s):
     return (weights @ v[..., None])[..., None]
 
 
+def as_flax_calls_it(function, q, k, v, s):
+    mask = jt.attention_mask(s, causal=True)
+    return function(*(each[..., None, None] for each in (q, k, v)), mask=mask)
+
+
 # fmt: off
 CASES = [
     case(jt.attention, attention, signed, signed, signed, segments, call=attend, kinds=FLOATS, plain=plain_attention, timed_shapes=((7, 383), (1, 1024), (1024, 32))),
+    case(jt.flax_attention, attention, signed, signed, signed, segments, call=as_flax_calls_it, kinds=FLOATS, plain=plain_attention, timed_shapes=((7, 383), (1, 1024), (1024, 32))),
 ]
 # fmt: on
