@@ -1,5 +1,6 @@
 """Reading and checking the keywords of `attention`, before its kernel."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from jtensor._arguments.arrays import as_array
 from jtensor._arguments.dtypes import BOOL, FLOAT, INTEGER, KIND, default_dtype
-from jtensor._arguments.errors import ArgumentTypeError, error
+from jtensor._arguments.errors import ArgumentTypeError, error, wrong_type
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.random_keys import as_key
 from jtensor._arguments.shapes import as_size
@@ -150,6 +151,10 @@ def as_pairwise(
 
 
 def _traced(function: PairFunction, name: str, operands: Any) -> Closure:
+    try:
+        inspect.signature(function).bind(*range(4))
+    except (TypeError, ValueError):
+        raise wrong_type(name, "an array or a function of (row, head, i, j)", function) from None
     index = varying_like(jnp.zeros((), POSITION), jnp.zeros(()), operands)
     try:
         closure = closure_of(function, *[index] * 4)

@@ -86,6 +86,7 @@ def test_a_number_out_of_range_is_a_bad_value(name, value, others):
         ({"bias": np.ones((4, 4), bool)}, "bias must be real .*as mask"),
         ({"bias": lambda row, head, i, j: jnp.ones(2)}, "bias must give one value"),
         ({"bias": lambda row, head, i, j: np.ones(2)[head]}, "not NumPy's"),
+        ({"bias": lambda i, j: i - j}, r"function of \(row, head, i, j\)"),
         ({"sinks": np.ones(3)}, "sinks must .* the heads 2 of query"),
         ({"dropout_rate": 0.1, "dropout_rng": 0}, "random key"),
         ({"precision": "most"}, "precision must be"),

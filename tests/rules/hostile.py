@@ -4,6 +4,7 @@ Run as a script by test_hostile.py. Prints each call that ends in anything but a
 of the expected form.
 """
 
+import functools
 import inspect
 import resource
 import sys
@@ -66,6 +67,8 @@ def valid_arguments(function):
     by_name |= {"length": 2, "count": 2, "classes": 2, "segments": i.cumsum(0)}
     special = {"index_add": {"values": 1}, "narrow": {"start": 0}}
     special["attention"] = dict.fromkeys(["query", "key", "value"], x[None])
+    special["flax_attention"] = special["attention"]
+    special["map_tokens"] = {"where": x > 0, "arrays": x}
     special["float_narrow"] = special["narrow_assign"] = special["narrow"]
     by_name |= special.get(function.__name__, {})
     return {
@@ -77,11 +80,18 @@ def valid_arguments(function):
 
 def problems(function, values):
     valid = valid_arguments(function)
+    if function is jt.map_tokens:  # Its arrays can only be given by position.
+        function = functools.wraps(function)(
+            lambda fn, arrays, **options: jt.map_tokens(fn, arrays, **options)
+        )
     function(**valid)
     for name in valid:
         for number, value in enumerate(values):
-            if (function, name) == (jt.ensure, "x") and isinstance(value, list | Iterator):
+            is_pytree = (function.__name__, name) in [("ensure", "x"), ("map_tokens", "arrays")]
+            if is_pytree and isinstance(value, list | Iterator):
                 continue  # JAX itself takes a pytree apart, and fails on endless ones.
+            if (function.__name__, name) == ("map_tokens", "fn") and callable(value):
+                continue  # What the user's own function raises is passed on.
             print(function.__name__, name, number, file=sys.stderr)
             try:
                 result = function(**{**valid, name: value})
