@@ -43,6 +43,8 @@ def x64():
 # These test how programs are traced, sharded and checked, and leave accuracy to the others.
 # LLVM's optimiser would take a sixth of their time.
 UNOPTIMIZED = [
+    "tests/attention/test_arguments.py",
+    "tests/attention/test_transformations.py",
     "tests/checking/*",
     "tests/rules/test_debug_nans.py",
     "tests/rules/test_export.py",
