@@ -141,6 +141,7 @@ def with_best_loop(run: Callable[[Loop], State], problem: Problem, multiply: Mul
 
     # Inlined late, a loop is optimised once for all of a model's layers. JAX 0.10 cannot ask for
     # that, and XLA aborts on it in a program that it partitions.
-    is_late = hasattr(jax, "Inline") and devices == jax.device_count() == 1
-    inline: Any = jax.Inline.XLA_LATE if is_late else False
+    inline: Any = False
+    if hasattr(jax, "Inline") and devices == jax.device_count() == 1:
+        inline = jax.Inline.XLA_LATE
     return lax.platform_dependent(cpu=jax.jit(on_cpu, inline=inline), default=on_accelerator)
