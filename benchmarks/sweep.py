@@ -8,9 +8,12 @@ eagerly and compiled. To keep the sweep short, each dtype gets one of the three 
 
 import argparse
 import functools
+import itertools
+import os
 import sys
 import zlib
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -19,7 +22,7 @@ import numpy as np
 from blocks import is_float, with_gradient
 from cases import CORE
 from tables import TIMES, mean_median_worst, shape_name, table, times
-from timing import duel
+from timing import duel, finished
 
 SHAPES = ((1021, 1027), (16, 2**16), (2**15, 32))
 """Odd, wide and tall."""
@@ -47,24 +50,33 @@ def contests(case: Any, inputs: list[jax.Array]) -> Iterator[tuple[str, list[Cal
         yield f"eager{kind}", [functools.partial(f, *arguments) for f in functions]
 
 
-def time_case(case: Any, all_shapes: bool, modes: Collection[str] = MODES) -> Iterator[Row]:
+def inputs_of(case: Any, all_shapes: bool) -> Iterator[tuple[Row, list[jax.Array]]]:
     shapes, seen = case.timed_shapes or SHAPES, set()
     for turn, (dtype, kind) in enumerate(DTYPES.items(), zlib.crc32(case.id.encode())):
-        for shape in (shapes if all_shapes else [shapes[turn % len(shapes)]]) * (
-            kind in case.kinds
-        ):
+        if kind not in case.kinds:
+            continue
+        for shape in shapes if all_shapes else [shapes[turn % len(shapes)]]:
             makers = enumerate(case.timed_inputs or case.inputs)
             inputs = [make_input(make, seed, shape, dtype) for seed, make in makers]
             # A case that takes only ids, keys or masks is the same in every dtype.
-            if (signature := tuple(map(jax.typeof, inputs))) in seen:
-                continue
-            seen.add(signature)
-            for mode, calls in contests(case, inputs):
-                if mode not in modes:
-                    continue
-                ours, plain = duel(*calls)
-                row = {"case": case.id, "dtype": dtype, "shape": shape, "mode": mode}
-                yield row | {"seconds": ours, "speed": plain / ours}
+            if (signature := tuple(map(jax.typeof, inputs))) not in seen:
+                seen.add(signature)
+                yield {"case": case.id, "dtype": dtype, "shape": shape}, inputs
+
+
+def time_case(case: Any, all_shapes: bool, modes: Collection[str] = MODES) -> Iterator[Row]:
+    def compiled(row: Row, inputs: list[jax.Array]) -> list[tuple[Row, list[Callable]]]:
+        chosen = {mode: calls for mode, calls in contests(case, inputs) if mode in modes}
+        for call in itertools.chain(*chosen.values()):
+            finished(call())
+        return [(row | {"mode": mode}, calls) for mode, calls in chosen.items()]
+
+    # Compiling takes longer than timing, so all cores share it before any clock starts.
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        pending = [pool.submit(compiled, *each) for each in inputs_of(case, all_shapes)]
+    for row, calls in itertools.chain(*(each.result() for each in pending)):
+        ours, plain = duel(*calls)
+        yield row | {"seconds": ours, "speed": plain / ours}
 
 
 def sweep(
