@@ -92,9 +92,10 @@ def checked(
 
     if isinstance(jit, functools.partial) and not jit.args:
         jit_options, jit = jit.keywords | jit_options, jit.func
+    nnx_jit: Any = getattr(sys.modules.get("flax.nnx"), "jit", None)
     if jit is jax.jit and is_nnx_jitted(fn):
-        jit = sys.modules["flax.nnx"].jit
-    if not is_nnx_jitted(jitted := jit(fn, **jit_options)):
+        jit = nnx_jit
+    if not (is_nnx_jitted(jitted := jit(fn, **jit_options)) or jit is nnx_jit):
         return Checked(fn, Settings(jit, strict, jit_options))
     # The checks go inside nnx.jit, so that a failure comes before any update of a module.
     options = {k: v for k, v in jit_options.items() if k.startswith(("static_", "donate_"))}

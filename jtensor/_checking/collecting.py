@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core.primitives import while_p
 
 from jtensor._arguments.host import on_host
 from jtensor._arguments.placement import in_working_memory
 from jtensor._checking import internals
-from jtensor._checking.internals import EquationPath, descendants
-from jtensor._checking.interpreter import Interpreter, Step, Values, evaluate
+from jtensor._checking.internals import EquationPath, Values, descendants
+from jtensor._checking.interpreter import Interpreter, Step, evaluate
 from jtensor._checking.marker import marker, out_of_reach
 from jtensor._checking.reports import Check, first_record, in_device_memory
 from jtensor._checking.sources import add_source
@@ -125,9 +126,9 @@ class _Collector(Interpreter):
 
 
 def _construct(equation: Any) -> str:
-    name = equation.primitive.name
-    is_while = name == internals.WHILE
-    return "a while_loop whose condition depends on a vmap axis" if is_while else name
+    if equation.primitive is while_p:
+        return "a while_loop whose condition depends on a vmap axis"
+    return equation.primitive.name
 
 
 @jax.tree_util.register_dataclass

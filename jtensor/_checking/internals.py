@@ -1,7 +1,8 @@
-"""All that `checked` assumes of JAX, Flax and Equinox beyond their public interfaces.
+"""All that jtensor assumes of JAX, Flax and Equinox beyond their public interfaces.
 
 A new release may rename any of it, and a name that no longer matches must not switch a check off
-in silence. So each fact is either read off a small traced program, or tested on one before use.
+in silence. So each fact is read off a small traced program, tested on one before use, or looked up
+in a way that raises once it is gone.
 """
 
 import functools
@@ -17,15 +18,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core
+from jax.extend import core, source_info_util
+from jax.extend.core import primitives
 from jax.sharding import AbstractMesh, AxisType, use_abstract_mesh
 
 from jtensor._checking.poison_values import poison_value
 
 JAX = Path(jax.__file__).parent
 
+Values = Sequence[Any]
 EquationPath = tuple[core.JaxprEqn, ...]
 """An equation, after the calls, loops and branches that hold it."""
+
+
+# Walking and running jaxprs
 
 
 def descendants(path: EquationPath) -> Iterator[EquationPath]:
@@ -36,48 +42,71 @@ def descendants(path: EquationPath) -> Iterator[EquationPath]:
             yield from descendants((*path, equation))
 
 
-def _paths_in(jaxpr: Any) -> list[EquationPath]:
-    return [path for equation in jaxpr.eqns for path in descendants((equation,))]
+def all_equations(jaxpr: Any) -> list[core.JaxprEqn]:
+    return [path[-1] for equation in jaxpr.eqns for path in descendants((equation,))]
 
 
-# Primitives
+def is_jaxpr(value: Any) -> bool:
+    return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
 
 
-CALLS = (
-    *("jit", "call", "closed_call", "eval_jaxpr", "remat2", "remat_opt"),
-    *("custom_jvp_call", "custom_vjp_call", "custom_vmap_call"),
-)
-COND, SCAN, WHILE, SHARD_MAP = "cond", "scan", "while", "shard_map"
-LINEAR_SOLVE = "custom_linear_solve"
-# These hold their bodies as Python functions. The second is equinox.internal.noinline.
-HIDDEN_CALLS = _HIJAX_CALL, _NOINLINE = "call_hi_primitive", "noinline"
+def interpret(
+    program: Any, arguments: Values, apply: Callable[[core.JaxprEqn, Values], Values]
+) -> list[Any]:
+    """Run an open or closed jaxpr, with ``apply`` giving the results of each equation."""
+    jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+
+    def read(atoms: Values) -> list[Any]:
+        return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        names = source_info_util.current_name_stack() + equation.source_info.name_stack
+        with source_info_util.set_name_stack(names), equation.ctx.manager:
+            results = apply(equation, read(equation.invars))
+        values.update(zip(equation.outvars, results, strict=True))
+    return read(jaxpr.outvars)
 
 
-def hidden_body(equation: core.JaxprEqn, operands: Sequence[Any]) -> Any:
-    """The jaxpr of one of `HIDDEN_CALLS`, closed over its operands, if it can be traced."""
-    primitive, params = equation.primitive, equation.params
-    if primitive.name == _HIJAX_CALL:
-        if any(atom.aval.is_high for atom in (*equation.invars, *equation.outvars)):
-            return None
-        return jax.make_jaxpr(lambda: primitive.to_lojax(*operands, **params))()
-    which, *arrays = operands
-    if isinstance(which, jax.core.Tracer):
-        raise TypeError(
-            "checked: a function under noinline must be known when it is traced, got one as an "
-            "argument, whose checks could not raise; close over it instead"
-        )
-    which = np.asarray(which)
-    return jax.make_jaxpr(lambda: primitive.impl(which, *map(jnp.asarray, arrays), **params))()
+def bind(equation: core.JaxprEqn, operands: Values, **changed_params: Any) -> Values:
+    primitive, params = equation.primitive, equation.params | changed_params
+    results = primitive.bind(*operands, **primitive.get_bind_params(params))
+    return results if primitive.multiple_results else [results]
 
 
-def is_backward(path: EquationPath) -> bool:
-    return any("transpose(" in str(equation.source_info.name_stack) for equation in path)
+def at_source_of(equation: core.JaxprEqn) -> Any:
+    """A context in which new equations are attributed to the line that made this one."""
+    return source_info_util.user_context(equation.source_info.traceback)
 
 
-# Effects
+# Primitives and effects that jax.extend does not export
 
 
-def _print() -> None:
+def _sample(function: Callable[..., Any], *arguments: Any) -> list[core.JaxprEqn]:
+    """The equations of a function of ``arguments``, or of one scalar, whatever the user's mesh."""
+    # JAX lets a mesh replace the user's only if it has the same size, or is empty.
+    empty = use_abstract_mesh(AbstractMesh((), ()))
+    mesh = AbstractMesh((2,), ("sample",), (AxisType.Explicit,))
+    with empty, use_abstract_mesh(mesh), jax.disable_jit(False):
+        # A new function each time, since JAX caches traces.
+        return jax.make_jaxpr(lambda *each: function(*each))(*arguments or [np.float32(0)]).eqns
+
+
+def _on_each_device(x: jax.Array) -> jax.Array:
+    def total(x: jax.Array) -> jax.Array:
+        return lax.psum(lax.pcast(x, "sample", to="varying"), "sample")
+
+    return jax.shard_map(total, in_specs=jax.P(), out_specs=jax.P())(x)
+
+
+def _with_custom_rules(x: jax.Array) -> None:
+    with_jvp, with_vjp = jax.custom_jvp(lax.neg), jax.custom_vjp(lax.neg)
+    with_jvp.defjvps(lambda tangent, *_: -tangent)
+    with_vjp.defvjp(lambda x: (-x, None), lambda _, cotangent: (-cotangent,))
+    with_jvp(with_vjp(x))
+
+
+def _print(_: jax.Array) -> None:
     jax.debug.callback(lambda: None)
     jax.debug.print("", ordered=True)
 
@@ -87,12 +116,26 @@ def _use_ref(x: jax.Array) -> None:
     jax.ref.addupdate(ref, ..., jax.ref.swap(ref, ..., ref[...]))
 
 
-_SCALAR = jax.ShapeDtypeStruct((), np.float32)
-_PRINTING, _USING_REF = jax.make_jaxpr(_print)(), jax.make_jaxpr(_use_ref)(_SCALAR)
-PRINTS = {equation.primitive for equation in _PRINTING.eqns}
-DEBUG_EFFECTS = set(_PRINTING.eqns[0].effects)
-_REF_ACCESSES = {equation.primitive for equation in _USING_REF.eqns if "tree" in equation.params}
-_UNDOABLE = {type(effect) for each in _PRINTING.eqns + _USING_REF.eqns for effect in each.effects}
+(_SHARD_MAP,) = _sample(_on_each_device)
+_PVARY, _PSUM = _SHARD_MAP.params["jaxpr"].eqns
+_PRINTING, _USING_REF = _sample(_print), _sample(_use_ref)
+SHARD_MAP, PVARY, PSUM = _SHARD_MAP.primitive, _PVARY.primitive, _PSUM.primitive
+RESHARD = _sample(lambda x: jax.reshard(x[None].repeat(2), jax.P("sample")))[-1].primitive
+PRINTS = {equation.primitive for equation in _PRINTING}
+DEBUG_EFFECTS = set(_PRINTING[0].effects)
+_CUSTOM_VJP = _sample(_with_custom_rules)[0].primitive
+_REF_ACCESSES = {equation.primitive for equation in _USING_REF if "tree" in equation.params}
+_UNDOABLE = {type(effect) for each in _PRINTING + _USING_REF for effect in each.effects}
+(_COLLECTIVE_EFFECT,) = map(type, _PSUM.effects)
+
+
+def collective_axes(jaxpr: Any) -> set[Any]:
+    """The mesh axes over which it communicates."""
+    return {effect.name for effect in jaxpr.effects if type(effect) is _COLLECTIVE_EFFECT}
+
+
+def may_have_custom_vjp(equation: core.JaxprEqn) -> bool:
+    return equation.primitive in (primitives.custom_vjp_call_p, _CUSTOM_VJP) or hides_body(equation)
 
 
 def can_repeat(jaxpr: Any) -> bool:
@@ -104,11 +147,59 @@ def writes_hijax_state(jaxpr: Any) -> bool:
     """Whether it sets a mutable argument that is not a Ref, such as Flax's hijax variables."""
     return any(jax.typeof(each).is_high for each in jaxpr.consts) and any(
         not equation.outvars and any(atom.aval.is_high for atom in equation.invars)
-        for *_, equation in _paths_in(jaxpr)
+        for equation in all_equations(jaxpr)
     )
 
 
+# Calls
+
+
+# `checked` refuses a check inside a call that it does not know, and warns of a read there.
+_CALLS = {"custom_vmap_call", "remat_opt", "eval_jaxpr"} | {
+    *(primitives.jit_p.name, primitives.remat_p.name, primitives.closed_call_p.name),
+    *(primitives.custom_jvp_call_p.name, primitives.custom_vjp_call_p.name, primitives.call_p.name),
+}
+_HIJAX_CALL = "call_hi_primitive"
+
+
+def hides_body(equation: core.JaxprEqn) -> bool:
+    """Whether it holds its body as a Python function, as Equinox's ``noinline`` does."""
+    equinox: Any = sys.modules.get("equinox.internal")
+    is_noinline = hasattr(equinox, "noinline") and equation.primitive is equinox.noinline_p
+    return is_noinline or equation.primitive.name == _HIJAX_CALL
+
+
+def call_body(equation: core.JaxprEqn, operands: Values) -> tuple[Any, Values] | None:
+    """If an equation only calls a function that can be traced, its jaxpr and its arguments."""
+    primitive, params = equation.primitive, equation.params
+    if primitive.name in _CALLS:
+        (body,) = filter(is_jaxpr, params.values())
+        return body, operands
+    if primitive is primitives.linear_solve_p:
+        counts = params["const_lengths"]
+        constants = operands[counts.matvec + counts.vecmat :][: counts.solve]
+        return params["jaxprs"].solve, [*constants, *operands[sum(counts) :]]
+    if primitive.name == "map_tokens":  # jtensor's own.
+        return jax.make_jaxpr(lambda: primitive.impl(*operands, **params))(), []
+    atoms = [*equation.invars, *equation.outvars]
+    if not hides_body(equation) or any(atom.aval.is_high for atom in atoms):
+        return None
+    if primitive.name == _HIJAX_CALL:
+        return jax.make_jaxpr(lambda: primitive.to_lojax(*operands, **params))(), []
+    if isinstance(operands[0], jax.core.Tracer):
+        raise TypeError(
+            "checked: a function under noinline must be known when it is traced, got one as an "
+            "argument, whose checks could not raise; close over it instead"
+        )
+    which, arrays = np.asarray(operands[0]), map(jnp.asarray, operands[1:])
+    return jax.make_jaxpr(lambda: primitive.impl(which, *arrays, **params))(), []
+
+
 # Call stacks
+
+
+def is_backward(path: EquationPath) -> bool:
+    return any("transpose(" in str(equation.source_info.name_stack) for equation in path)
 
 
 class Frame(NamedTuple):
@@ -178,7 +269,7 @@ def _has_chosen_mode(equation: Any) -> bool:
     return not (fill != fill or fill == default)
 
 
-def indices_of(equation: Any, operands: Sequence[Any]) -> Iterator[Index]:
+def indices_of(equation: Any, operands: Values) -> Iterator[Index]:
     """One for each axis that a `default_read` indexes."""
     params, shape = equation.params, equation.invars[0].aval.shape
     if equation.primitive is lax.dynamic_slice_p:
@@ -233,44 +324,30 @@ _INDEXING_SAMPLES = {
 }
 
 
-def _sample_reads(read: Callable[..., Any]) -> Iterator[list[EquationPath]]:
+def _is_found(name: str, read: Callable[..., Any]) -> bool:
     """JAX takes a different route for an array of indices, for one index, and under ``vmap``."""
-    x = jax.ShapeDtypeStruct((3,), np.float32)
-    for function, shape in ((read, (2,)), (read, ()), (jax.vmap(read, (None, 0)), (2,))):
-        yield _sample_paths(function, x, jax.ShapeDtypeStruct(shape, np.int32))
+    x, indices = np.zeros(3, np.float32), np.zeros(2, np.int32)
+    routes = (read, indices), (read, indices[0]), (jax.vmap(read, (None, 0)), indices)
+    return all(
+        any(default_read(path) == name for e in _sample(f, x, i) for path in descendants((e,)))
+        for f, i in routes
+    )
 
 
 def _sample_constructs(x: jax.Array) -> None:
-    with_jvp, with_vjp = jax.custom_jvp(lax.neg), jax.custom_vjp(lax.neg)
-    with_jvp.defjvps(lambda tangent, *_: -tangent)
-    with_vjp.defvjp(lambda x: (-x, None), lambda _, cotangent: (-cotangent,))
-    for call in (jax.jit(lax.neg), jax.checkpoint(lax.neg), with_jvp, with_vjp):
-        call(x)
-    lax.cond(x > 0, lax.neg, lax.neg, x)
-    lax.fori_loop(0, 2, lambda _, x: -x, x)
-    lax.while_loop(lambda x: x > 0, lax.neg, x)
-    jax.shard_map(lax.neg, in_specs=jax.P(), out_specs=jax.P())(x)
-
-
-def _sample_paths(function: Callable[..., Any], *arguments: Any) -> list[EquationPath]:
-    # JAX lets a mesh replace the user's only if it has the same size, or is empty.
-    empty = use_abstract_mesh(AbstractMesh((), ()))
-    mesh = AbstractMesh((1,), ("sample",), (AxisType.Auto,))
-    with empty, use_abstract_mesh(mesh), jax.disable_jit(False):
-        return _paths_in(jax.make_jaxpr(function)(*arguments))
+    _with_custom_rules(jax.jit(lax.neg)(jax.checkpoint(lax.neg)(_on_each_device(x))))
+    lax.scan(lambda x, _: (-x, None), x, length=2)
 
 
 @functools.cache
 def require_strict_support() -> None:
-    """Raise unless ``strict=True`` finds every kind of read, inside every kind of construct."""
-    missing = [
-        name
-        for name, read in _INDEXING_SAMPLES.items()
-        if any(name not in map(default_read, paths) for paths in _sample_reads(read))
+    """Raise unless ``strict=True`` finds every kind of read, and sees into JAX's constructs."""
+    missing = [name for name, read in _INDEXING_SAMPLES.items() if not _is_found(name, read)]
+    missing += [
+        equation.primitive.name
+        for equation in _sample(_sample_constructs)
+        if not (hides_body(equation) or list(core.jaxprs_in_params(equation.params)))
     ]
-    paths = _sample_paths(_sample_constructs, _SCALAR)
-    constructs = {equation.primitive.name for path in paths for equation in path[:-1]}
-    missing += sorted(constructs - {*CALLS, COND, SCAN, WHILE, SHARD_MAP, *HIDDEN_CALLS})
     if missing:
         consequence = "so strict=True would miss reads out of range"
         raise RuntimeError(_unrecognized("jax", ", ".join(missing), consequence))
@@ -279,7 +356,7 @@ def require_strict_support() -> None:
 @functools.cache
 def warn_if_stacks_are_unreadable() -> None:
     """JAX reuses traces, so a stack that went on past its trace would show an earlier caller."""
-    nested = [path[-1:] for path in _sample_paths(_sample_constructs, _SCALAR) if path[:-1]]
+    nested = [path[-1:] for e in _sample(_sample_constructs) for path in [*descendants((e,))][1:]]
     if any(each.code is _sample_constructs.__code__ for path in nested for each in frames_of(path)):
         consequence = "so its errors may show the wrong lines"
         warnings.warn(_unrecognized("jax", "where a trace starts", consequence), stacklevel=2)

@@ -7,28 +7,27 @@ transformations, so it only has to give each loop, branch and ``shard_map`` one 
 
 import abc
 import functools
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend import core, source_info_util
+from jax.extend import core
+from jax.extend.core import primitives
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
 from jtensor._arguments.placement import place
 from jtensor._checking import internals
-from jtensor._checking.internals import EquationPath, descendants
+from jtensor._checking.internals import EquationPath, Values, descendants
 from jtensor._checking.reports import first_record
 
-Values = Sequence[Any]
 Step = tuple[Values, jax.Array]
 """Results, and the record of the first failure while computing them."""
 
 
 class Interpreter(abc.ABC):
-    """Enters the constructs that it has a rule for. A subclass says what counts as a failure."""
+    """Threads a record through calls and control flow. A subclass says what is a failure."""
 
     record_words: int
     stops_loops: bool
@@ -38,16 +37,6 @@ class Interpreter(abc.ABC):
     def __init__(self, dry_run: bool) -> None:
         self.dry_run = dry_run
         """A dry run prints nothing, since the program also runs for real."""
-        self._rules: dict[str, Callable[[EquationPath, Values], Step]] = {
-            **dict.fromkeys(internals.CALLS, self._call),
-            **dict.fromkeys(internals.HIDDEN_CALLS, self._hidden_call),
-            internals.COND: self._cond,
-            internals.SCAN: self._scan,
-            internals.WHILE: self._while,
-            internals.SHARD_MAP: self._shard_map,
-            internals.LINEAR_SOLVE: self._linear_solve,
-            "map_tokens": self._implementation,
-        }
 
     @abc.abstractmethod
     def watches(self, path: EquationPath) -> bool:
@@ -55,40 +44,52 @@ class Interpreter(abc.ABC):
 
     @abc.abstractmethod
     def visit(self, path: EquationPath, operands: Values) -> Step:
-        """Run an equation that is watched, or that holds a watched one and has no rule."""
+        """Run an equation that is watched, or that holds a watched one and cannot be entered."""
 
     def run(self, program: Any, outer: EquationPath, arguments: Values) -> Step:
-        jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
-
-        def read(atoms: Values) -> Values:
-            return [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
-
         records = []
-        for equation in jaxpr.eqns:
-            if self.dry_run and equation.primitive in internals.PRINTS:
-                continue
+
+        def apply(equation: core.JaxprEqn, operands: Values) -> Values:
             path = (*outer, equation)
-            names = source_info_util.current_name_stack() + equation.source_info.name_stack
-            with source_info_util.set_name_stack(names):
-                if any(map(self._needs_rule, descendants(path))):
-                    with equation.ctx.manager:
-                        results, record = self.rule_for(path)(path, read(equation.invars))
-                    records.append(_on_current_mesh(record))
-                else:
-                    results = evaluate(equation, read(equation.invars))
-            values.update(zip(equation.outvars, results, strict=True))
-        return read(jaxpr.outvars), self.earliest(records)
+            if self.dry_run and equation.primitive in internals.PRINTS:
+                return []
+            if not any(self.must_reach(p[-1]) or self.watches(p) for p in descendants(path)):
+                return evaluate(equation, operands)
+            results, record = self.enter(path, operands)
+            records.append(record)
+            return results
 
-    def _needs_rule(self, path: EquationPath) -> bool:
-        name = path[-1].primitive.name
+        results = internals.interpret(program, arguments, apply)
+        return results, self.earliest(list(map(_on_current_mesh, records)))
+
+    def must_reach(self, equation: core.JaxprEqn) -> bool:
+        """Whether what holds this equation must be entered, even if nothing in it is watched."""
+        is_muted = self.dry_run and equation.primitive in internals.PRINTS
         # jax_debug_infs runs this interpreter eagerly, and can explain only a single operation.
-        is_debugged = jax.debug_infs.value and name == "jit"
-        return is_debugged or self.needs_rewriting(path[-1]) or self.watches(path)
+        is_debugged = jax.debug_infs.value and equation.primitive is primitives.jit_p
+        return is_muted or is_debugged or internals.hides_body(equation)
 
-    def needs_rewriting(self, equation: core.JaxprEqn) -> bool:
-        is_print = equation.primitive in internals.PRINTS
-        return equation.primitive.name in internals.HIDDEN_CALLS or (self.dry_run and is_print)
+    def enter(self, path: EquationPath, operands: Values) -> Step:
+        """Run the equations inside a construct, or else `visit` it as a whole."""
+        primitive, params = path[-1].primitive, path[-1].params
+        if primitive is primitives.cond_p:
+            return self._cond(path, operands)
+        if primitive is primitives.scan_p:
+            return self._scan(path, operands)
+        # With a mapped condition, it would go on checking the examples that have finished.
+        if primitive is primitives.while_p and not params["cond_jaxpr"].out_avals[0].ndim:
+            return self._while(path, operands)
+        if primitive is internals.SHARD_MAP:
+            return self._shard_map(path, operands)
+        if primitive is primitives.jit_p:
+            operands = _constrained(operands, params["in_shardings"])
+            results, record = self.run(params["jaxpr"], path, operands)
+            return _constrained(results, params["out_shardings"]), record
+        is_recomputed = primitive is primitives.remat_p and params["differentiated"]
+        if is_recomputed and params["prevent_cse"] and not self.dry_run:
+            operands = _behind_barrier(operands)
+        call = internals.call_body(path[-1], operands)
+        return self.run(call[0], path, call[1]) if call else self.visit(path, operands)
 
     def earliest(self, records: list[jax.Array]) -> jax.Array:
         """In one step, since XLA is slow to compile a long chain of selects."""
@@ -96,44 +97,11 @@ class Interpreter(abc.ABC):
             return _earlier(records[0], self.passed()) if records else self.passed()
         return first_record(jnp.stack([self.passed(), *records]))[: self.record_words]
 
-    def rule_for(self, path: EquationPath) -> Callable[[EquationPath, Values], Step]:
-        equation = path[-1]
-        name = equation.primitive.name
-        if name == internals.WHILE and equation.params["cond_jaxpr"].out_avals[0].ndim:
-            return self.visit  # Under vmap, it goes on running the examples that have finished.
-        return self._rules.get(name, self.visit)
-
     def passed(self) -> jax.Array:
         """A blank record. Inside ``shard_map`` it varies, so that all records have one type."""
         record = jnp.zeros(self.record_words, np.uint32)
         manual = jax.sharding.get_abstract_mesh().manual_axes
         return lax.pcast(record, manual, to="varying") if manual else record
-
-    def _call(self, path: EquationPath, operands: Values) -> Step:
-        """``jit``, ``remat`` and functions with custom rules, whose bodies are inlined."""
-        equation = path[-1]
-        params = equation.params
-        (body,) = (v for v in params.values() if isinstance(v, core.Jaxpr | core.ClosedJaxpr))
-        if params.get("differentiated") and params.get("prevent_cse") and not self.dry_run:
-            operands = _behind_barrier(operands)
-        results, record = self.run(body, path, _constrained(operands, params.get("in_shardings")))
-        return _constrained(results, params.get("out_shardings")), record
-
-    def _implementation(self, path: EquationPath, operands: Values) -> Step:
-        """A primitive of jtensor's, which is implemented by a JAX function."""
-        primitive, params = path[-1].primitive, path[-1].params
-        return self.run(jax.make_jaxpr(lambda: primitive.impl(*operands, **params))(), path, [])
-
-    def _hidden_call(self, path: EquationPath, operands: Values) -> Step:
-        body = internals.hidden_body(path[-1], operands)
-        return self.visit(path, operands) if body is None else self.run(body, path, [])
-
-    def _linear_solve(self, path: EquationPath, operands: Values) -> Step:
-        params = path[-1].params
-        counts = params["const_lengths"]
-        start = counts.matvec + counts.vecmat
-        arguments = [*operands[start : start + counts.solve], *operands[sum(counts) :]]
-        return self.run(params["jaxprs"].solve, path, arguments)
 
     def _cond(self, path: EquationPath, operands: Values) -> Step:
         params = path[-1].params
@@ -210,10 +178,8 @@ class Interpreter(abc.ABC):
 
 
 def evaluate(equation: core.JaxprEqn, operands: Values) -> Values:
-    primitive = equation.primitive
-    with equation.ctx.manager, source_info_util.user_context(equation.source_info.traceback):
-        results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-    return results if primitive.multiple_results else [results]
+    with internals.at_source_of(equation):
+        return internals.bind(equation, operands)
 
 
 def _on_current_mesh(record: jax.Array) -> jax.Array:
@@ -238,9 +204,9 @@ def _behind_barrier(values: Values) -> Values:
     return [arrays.get(index, value) for index, value in enumerate(values)]
 
 
-def _constrained(values: Values, shardings: Values | None) -> Values:
+def _constrained(values: Values, shardings: Values) -> Values:
     """Keep the shardings that an inlined ``jit`` was given."""
     return [
         place(value, sharding) if isinstance(sharding, Sharding) else value
-        for value, sharding in zip(values, shardings or [None] * len(values), strict=True)
+        for value, sharding in zip(values, shardings, strict=True)
     ]

@@ -9,7 +9,6 @@ A patch replaces only the NaNs that its operation makes, and lets those of its o
 Otherwise an infinity that makes NaN in several layers would be blamed on the last of them.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -20,8 +19,8 @@ from jax.extend.core import Literal
 
 from jtensor._arguments.placement import in_working_memory
 from jtensor._checking.collecting import Outcome, TracedCall, any_nan, is_nan, may_be_nan
-from jtensor._checking.internals import EquationPath, descendants
-from jtensor._checking.interpreter import Interpreter, Step, Values, evaluate
+from jtensor._checking.internals import EquationPath, Values, descendants
+from jtensor._checking.interpreter import Interpreter, Step, evaluate
 from jtensor._checking.marker import marker
 from jtensor._checking.sources import add_source, jtensor_function, user_frames
 from jtensor._kernels import kernel, spec_of
@@ -66,14 +65,13 @@ class _Patcher(Interpreter):
             return any(np.any(each != each) for each in literals)
         return equation.primitive is marker or any(_is_inexact(v.aval) for v in equation.outvars)
 
-    def rule_for(self, path: EquationPath) -> Callable[[EquationPath, Values], Step]:
+    def enter(self, path: EquationPath, operands: Values) -> Step:
         """A construct with no line of the user's inside is one site, which compiles faster."""
         for *_, inner in descendants(path):
-            if inner.primitive is marker or self.needs_rewriting(inner):
-                return super().rule_for(path)
-            if inner is not path[-1] and user_frames((inner,)):
-                return super().rule_for(path)
-        return self.visit
+            has_user_line = inner is not path[-1] and user_frames((inner,))
+            if has_user_line or inner.primitive is marker or self.must_reach(inner):
+                return super().enter(path, operands)
+        return self.visit(path, operands)
 
     def visit(self, path: EquationPath, operands: Values) -> Step:
         equation, records = path[-1], []

@@ -136,7 +136,9 @@ def _trace(fn: Callable[..., Any], tree: Any, leaves: list[Data], where: Data) -
 
 def _independent_axes(closure: Closure, leaves: list[Data], where: Data) -> frozenset[Any]:
     """The axes of a surrounding ``shard_map`` along which each device can run its own loop."""
-    communicating = {getattr(effect, "name", None) for effect in closure.jaxpr.effects}
+    from jtensor._checking.internals import collective_axes
+
+    communicating = collective_axes(closure.jaxpr)
     if shared := communicating & varying_axes(where):
         raise error(
             ValueError,
@@ -219,9 +221,9 @@ def _largest_intermediate(jaxpr: Any, by_position: set[Any]) -> Size:
 
 def _is_rescalable(jaxpr: Any) -> bool:
     """float16 may overflow at another scale, and a hand-written gradient need not be linear."""
-    from jtensor._numerics.jaxprs import all_equations
+    from jtensor._checking.internals import all_equations, may_have_custom_vjp
 
-    equations = list(all_equations(jaxpr))
+    equations = all_equations(jaxpr)
     variables = [*jaxpr.invars, *(var for each in equations for var in each.outvars)]
     has_float16 = any(getattr(var.aval, "dtype", None) == np.float16 for var in variables)
-    return not has_float16 and all(each.primitive.name != "custom_vjp_call" for each in equations)
+    return not has_float16 and not any(map(may_have_custom_vjp, equations))

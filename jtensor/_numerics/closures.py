@@ -91,8 +91,8 @@ def _fingerprint_with_rules(jaxpr: Any) -> Hashable:
     """
     from jtensor._numerics import jaxprs  # jax.extend is slow to import.
 
-    names = {each.primitive.name for each in jaxprs.all_equations(jaxpr)}
-    if not names.isdisjoint(jaxprs.CUSTOM_DERIVATIVES) and not _is_under_jit():
+    used = {each.primitive for each in jaxprs.all_equations(jaxpr)}
+    if not used.isdisjoint(jaxprs.CUSTOM_DERIVATIVES) and not _is_under_jit():
         types = [each.aval for each in jaxpr.invars]
         run = functools.partial(jax.core.eval_jaxpr, jaxpr, [])
         # A function that has no gradient is still fit for a call that takes none.

@@ -1,7 +1,7 @@
 """Comparing traced programs, and rewriting one to run under ``vmap`` on each device of a mesh."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import jax
@@ -9,23 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
-from jax.extend import core, source_info_util
+from jax.extend import core
+from jax.extend.core import primitives
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jtensor._arguments.dtypes import FLOAT32, NARROW_FLOATS
 from jtensor._arguments.errors import error
+from jtensor._checking import internals
+from jtensor._checking.internals import Values, all_equations, bind, is_jaxpr
 from jtensor._numerics.mapping import varying_over
 
-Values = Sequence[Any]
 Axes = frozenset[Any]
-CUSTOM_DERIVATIVES = ("custom_jvp_call", "custom_vjp_call")
-
-
-def all_equations(jaxpr: Any) -> Iterator[core.JaxprEqn]:
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from all_equations(inner)
+CUSTOM_DERIVATIVES = (primitives.custom_jvp_call_p, primitives.custom_vjp_call_p)
 
 
 def has_gradient(array: Any) -> bool:
@@ -42,13 +37,13 @@ def fingerprint(jaxpr: Any, ignore_rules: bool = False) -> Hashable:
         return atom.aval, numbers.setdefault(atom, len(numbers))
 
     def of_parameter(value: Any) -> Hashable:
-        if _is_jaxpr(value) and not getattr(value, "consts", ()):
+        if is_jaxpr(value) and not getattr(value, "consts", ()):
             return fingerprint(getattr(value, "jaxpr", value), ignore_rules)
         return tuple(map(of_parameter, value)) if type(value) in (tuple, list) else value
 
     def of_equation(equation: core.JaxprEqn) -> Hashable:
         params = equation.params
-        if ignore_rules and equation.primitive.name in CUSTOM_DERIVATIVES:
+        if ignore_rules and equation.primitive in CUSTOM_DERIVATIVES:
             params = {"call_jaxpr": params["call_jaxpr"]}
         return (
             equation.primitive,
@@ -102,25 +97,14 @@ def run_rewritten(program: Any, varying: Axes, *arguments: Any) -> list[Any]:
     Every value varies over the ``shard_map`` axes ``varying``. So the program's own casts do
     nothing, and their transposes, which are all-reduces, do not arise.
     """
-    jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
     mesh = jax.sharding.get_abstract_mesh()
 
-    def read(atoms: Values) -> list[Any]:
-        found = [atom.val if isinstance(atom, core.Literal) else values[atom] for atom in atoms]
-        return varying_over(found, varying)
+    def apply(equation: core.JaxprEqn, operands: Values) -> Values:
+        with jax.sharding.use_abstract_mesh(mesh), internals.at_source_of(equation):
+            rule = _RULES.get(equation.primitive, _rebind)
+            return rule(equation, varying, varying_over(operands, varying))
 
-    for equation in jaxpr.eqns:
-        source, operands = equation.source_info, read(equation.invars)
-        names = source_info_util.current_name_stack() + source.name_stack
-        with (
-            source_info_util.user_context(source.traceback, name_stack=names),
-            equation.ctx.manager,
-            jax.sharding.use_abstract_mesh(mesh),
-        ):
-            results = _RULES.get(equation.primitive.name, _rebind)(equation, varying, operands)
-        values.update(zip(equation.outvars, results, strict=True))
-    return read(jaxpr.outvars)
+    return varying_over(internals.interpret(program, arguments, apply), varying)
 
 
 def unsharded_type(aval: Any, shape: Values, mesh: Any, varying: Axes = frozenset()) -> Any:
@@ -134,23 +118,13 @@ def unsharded_type(aval: Any, shape: Values, mesh: Any, varying: Axes = frozense
     )
 
 
-def _is_jaxpr(value: Any) -> bool:
-    return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
-
-
-def _bind(equation: core.JaxprEqn, operands: Values, params: dict[str, Any]) -> Values:
-    primitive = equation.primitive
-    results = primitive.bind(*operands, **primitive.get_bind_params(params))
-    return results if primitive.multiple_results else [results]
-
-
 def _rebind(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
     mesh = jax.sharding.get_abstract_mesh()
 
     def retyped(value: Any) -> Any:
-        if isinstance(value, tuple) and any(map(_is_jaxpr, value)):
+        if isinstance(value, tuple) and any(map(is_jaxpr, value)):
             return getattr(value, "_make", tuple)(map(retyped, value))
-        if not _is_jaxpr(value):
+        if not is_jaxpr(value):
             return None if isinstance(value, NamedSharding) else value
         avals = [each.aval for each in getattr(value, "jaxpr", value).invars]
         types = [unsharded_type(each, each.shape, mesh, varying) for each in avals]
@@ -159,7 +133,7 @@ def _rebind(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
         )
         return traced if isinstance(value, core.ClosedJaxpr) else traced.jaxpr
 
-    return _bind(equation, operands, {name: retyped(v) for name, v in equation.params.items()})
+    return bind(equation, operands, **{name: retyped(v) for name, v in equation.params.items()})
 
 
 def _jit(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
@@ -184,13 +158,13 @@ def _dot_general(equation: Any, varying: Axes, operands: Values) -> Values:
     """Put a vector on the left. Then ``vmap`` puts its axis first, which saves transposes."""
     if not _is_matrix_times_vector(equation):
         return _rebind(equation, varying, operands)
-    params = equation.params
-    swapped = params | {
-        "dimension_numbers": tuple(pair[::-1] for pair in params["dimension_numbers"]),
-        "precision": params["precision"] and params["precision"][::-1],
-        "out_sharding": None,
-    }
-    (product,) = _bind(equation, operands[::-1], swapped)
+    (product,) = bind(
+        equation,
+        operands[::-1],
+        dimension_numbers=tuple(pair[::-1] for pair in equation.params["dimension_numbers"]),
+        precision=equation.params["precision"] and equation.params["precision"][::-1],
+        out_sharding=None,
+    )
     return [product.reshape(equation.outvars[0].aval.shape)]
 
 
@@ -210,13 +184,13 @@ def _read(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
 
 def _over_other_axes(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
     axes = tuple(axis for axis in equation.params["axes"] if axis not in varying)
-    return _bind(equation, operands, equation.params | {"axes": axes}) if axes else operands
+    return bind(equation, operands, axes=axes) if axes else operands
 
 
 def _as_traced(equation: core.JaxprEqn) -> tuple[Callable[..., Values], Values]:
     """An equation as a function, and the types that it takes."""
     types = [atom.aval for atom in equation.invars]
-    return lambda *operands: _bind(equation, operands, equation.params), types
+    return lambda *operands: bind(equation, operands), types
 
 
 def _custom_jvp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
@@ -270,13 +244,17 @@ def _shard_map(*_: Any) -> Values:
     )
 
 
-_RULES: dict[str, Callable[[core.JaxprEqn, Axes, Values], Values]] = {
-    **dict.fromkeys(["reshard", "sharding_constraint"], lambda _equation, _varying, values: values),
-    **dict.fromkeys(["pvary", "psum_invariant"], _over_other_axes),
-    **dict.fromkeys(["gather", "dynamic_slice"], _read),
-    "jit": _jit,
-    "dot_general": _dot_general,
-    "custom_jvp_call": _custom_jvp,
-    "custom_vjp_call": _custom_vjp,
-    "shard_map": _shard_map,
+def _unchanged(_equation: core.JaxprEqn, _varying: Axes, operands: Values) -> Values:
+    return operands
+
+
+_RULES: dict[core.Primitive, Callable[[core.JaxprEqn, Axes, Values], Values]] = {
+    **dict.fromkeys([internals.RESHARD, primitives.sharding_constraint_p], _unchanged),
+    **dict.fromkeys([internals.PVARY, internals.PSUM], _over_other_axes),
+    **dict.fromkeys([lax.gather_p, lax.dynamic_slice_p], _read),
+    lax.dot_general_p: _dot_general,
+    primitives.jit_p: _jit,
+    primitives.custom_jvp_call_p: _custom_jvp,
+    primitives.custom_vjp_call_p: _custom_vjp,
+    internals.SHARD_MAP: _shard_map,
 }

@@ -1,5 +1,6 @@
 """Where JAX or Flax renames something that `checked` relies on, it says so."""
 
+import runpy
 import subprocess
 import sys
 
@@ -37,15 +38,46 @@ def test_a_renamed_reader_stops_strict_but_not_the_other_checks(rename, function
         jt.checked(lambda x, i: jt.index_select(x, i, 0))(jnp.ones(3), 3)
 
 
-def test_a_renamed_construct_stops_strict_and_is_refused_around_a_check(rename):
+def test_a_renamed_loop_is_still_checked(rename):
     def function(x, ids):
-        return jax.lax.map(lambda i: jt.index_select(x, i, 0), ids)
+        return jax.lax.map(lambda i: jt.index_select(x, i[0], 0) + x[i[1]], ids)
 
     rename(primitives.scan_p, "name", "loop")
-    with pytest.raises(RuntimeError, match="does not recognize loop"):
-        jt.checked(function, strict=True)(jnp.ones(3), jnp.array([3]))
-    with pytest.raises(TypeError, match="must stay outside loop"):
-        jt.checked(function)(jnp.ones(3), jnp.array([3]))
+    for ids in ([[3, 0]], [[0, 3]]):
+        with pytest.raises(IndexError):
+            jt.checked(function, strict=True)(jnp.ones(3), jnp.array(ids))
+
+
+def test_a_renamed_call_is_refused_around_a_check_and_reported_around_a_read(rename):
+    rename(primitives.remat_p, "name", "recompute")
+    with pytest.raises(TypeError, match="must stay outside recompute"):
+        jt.checked(jax.checkpoint(lambda x, i: jt.index_select(x, i, 0)))(jnp.ones(3), 3)
+    with pytest.warns(UserWarning, match="cannot check reads inside recompute"):
+        jt.checked(jax.checkpoint(lambda x, i: x[i]), strict=True)(jnp.ones(3), 3)
+
+
+def test_a_construct_that_hides_its_body_stops_strict(rename):
+    rename(jax, "checkpoint", lambda function: function)
+    with pytest.raises(RuntimeError, match="does not recognize neg"):
+        jt.checked(abs, strict=True)(jnp.ones(3))
+
+
+def test_the_samples_can_be_traced_inside_any_transformation():
+    """The module is first imported by a user's call."""
+
+    def load(x):
+        with jax.disable_jit(), jax.debug_nans(True):
+            fresh = runpy.run_path(internals.__file__)
+        for name in ("SHARD_MAP", "PVARY", "PSUM", "RESHARD", "PRINTS"):
+            assert fresh[name] == getattr(internals, name)
+        return x
+
+    mesh = make_mesh(jax.sharding.AxisType.Auto)
+    for check_vma in (True, False):
+        specs = {"in_specs": jax.P("d"), "out_specs": jax.P("d"), "check_vma": check_vma}
+        jax.eval_shape(
+            jax.shard_map(jax.vmap(load, axis_name="i"), mesh=mesh, **specs), jnp.ones(4)
+        )
 
 
 @each_axis_type
