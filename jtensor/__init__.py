@@ -24,6 +24,8 @@ from jtensor._ops.conversion import astype, detach, device_of, into_data, to_dev
 from jtensor._ops.creation import (
     empty,
     empty_like,
+    fill,
+    fill_padded,
     from_data,
     full,
     full_like,
@@ -41,7 +43,6 @@ from jtensor._ops.random import bernoulli, rand, randn
 from jtensor._ops.ranges import arange
 from jtensor._ops.ranking import argsort, sort, top_k
 from jtensor._ops.reductions import cumsum, mean, sum, var
-from jtensor._ops.runtime_shapes import fill, fill_padded
 from jtensor._ops.shaping import cat, permute, reshape, stack, swap_axes, tile
 from jtensor._ops.slicing import chunk, narrow, narrow_assign, slice, slice_assign
 from jtensor._ops.softmax import log_softmax, logsumexp, softmax

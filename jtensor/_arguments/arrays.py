@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jtensor._arguments.constants import constant
 from jtensor._arguments.dtypes import (
     ALWAYS_AVAILABLE,
     BOOL,
@@ -19,10 +20,13 @@ from jtensor._arguments.dtypes import (
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.foreign import has_known_shape
 from jtensor._arguments.host import ARRAY_TYPES, host_array, host_cast, require_known_dtype
-from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype, is_number, plain_scalar
+from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype, is_number
 from jtensor._arguments.types import Data
 
 Tracer = jax.core.Tracer
+JAX_ARRAY: tuple[type[jax.Array], ...] = (*jax.Array.__subclasses__()[:1], jax.Array)
+"""To ``isinstance`` this means ``jax.Array``, but it finds a concrete one several times faster."""
+_BOOL = np.dtype(bool)
 NUMBER_OR_ARRAY = f"a number or {ARRAY_TYPES}"
 # Floats that a Python number does not promote, and that are computed in float32.
 _UP_TO_FLOAT32 = NARROW_FLOATS | {FLOAT32}
@@ -30,7 +34,7 @@ _UP_TO_FLOAT32 = NARROW_FLOATS | {FLOAT32}
 
 def as_array(value: object, name: str) -> Data:
     """Pass a JAX array through, and copy anything else into a dtype that JAX has."""
-    if isinstance(value, jax.Array) and value.dtype in ALWAYS_AVAILABLE:
+    if isinstance(value, JAX_ARRAY) and value.dtype in ALWAYS_AVAILABLE:
         return value
     source = _array_source(value, name)
     if isinstance(source, jax.Array):
@@ -40,7 +44,7 @@ def as_array(value: object, name: str) -> Data:
 
 def as_source(value: Any, name: str, expected: str = NUMBER_OR_ARRAY) -> Data:
     """A JAX array, or a number or host values at their own width and not yet copied."""
-    if isinstance(value, jax.Array):
+    if isinstance(value, JAX_ARRAY):
         return value if value.dtype in ALWAYS_AVAILABLE else _array_source(value, name)
     if is_number(value):
         return np.asarray(value)
@@ -50,7 +54,7 @@ def as_source(value: Any, name: str, expected: str = NUMBER_OR_ARRAY) -> Data:
 
 
 def _array_source(value: object, name: str) -> Data:
-    if isinstance(value, jax.Array):
+    if isinstance(value, JAX_ARRAY):
         require_known_dtype(value.dtype, name)
         if available(value.dtype) == value.dtype:
             return value
@@ -61,17 +65,17 @@ def as_operand(value: object, name: str) -> Any:
     """As `as_array`, but a Python number stays one until its dtype is known."""
     if type(value) in NUMBER_TYPES:
         return value
-    if isinstance(value, jax.Array):
+    if isinstance(value, JAX_ARRAY):
         return as_array(value, name)
     return np.asarray(value).item() if is_number(value) else as_array(as_source(value, name), name)
 
 
 def everyday_operands(x: Any, y: Any) -> tuple[jax.Array, Data] | None:
     """The commonest pair, which needs no checks: floats, and their like or a plain number."""
-    if isinstance(x, jax.Array) and (dtype := x.dtype) in _UP_TO_FLOAT32:
-        if (scalar := plain_scalar(y, FLOAT32)) is not None:
-            return x, scalar
-        if isinstance(y, jax.Array) and y.dtype is dtype:
+    if isinstance(x, JAX_ARRAY) and (dtype := x.dtype) in _UP_TO_FLOAT32:
+        if type(y) is float or type(y) is int:
+            return None if (number := constant(y, FLOAT32)) is None else (x, number)
+        if isinstance(y, JAX_ARRAY) and y.dtype is dtype:
             return x, y
     return None
 
@@ -83,6 +87,8 @@ def as_operands(x: object, y: object) -> tuple[Any, Any, np.dtype]:
 
 
 def as_mask(value: object, name: str) -> Data:
+    if isinstance(value, JAX_ARRAY) and value.dtype is _BOOL:
+        return value
     mask = np.asarray(value) if isinstance(value, bool) else as_array(value, name)
     if KIND[mask.dtype] != BOOL:
         message = f"{name} must be bool, got {mask.dtype}; compare first, as in {name} != 0"
@@ -94,7 +100,7 @@ def as_mask(value: object, name: str) -> Data:
 
 def as_template(value: Any, name: str) -> Any:
     """An array of which only the shape, dtype and placement matter, so host values stay unread."""
-    if isinstance(value, jax.Array) and value.dtype in ALWAYS_AVAILABLE:
+    if isinstance(value, JAX_ARRAY) and value.dtype in ALWAYS_AVAILABLE:
         return value
     if has_known_shape(value):
         return jax.ShapeDtypeStruct(tuple(value.shape), available(parse_dtype(value.dtype, name)))

@@ -25,10 +25,10 @@ from jtensor._arguments.dtypes import (
     working_dtype,
 )
 from jtensor._arguments.rounding import keep_rounding
-from jtensor._arguments.views import host_view
+from jtensor._arguments.views import surely_within
 
 
-class Cast(enum.Enum):
+class Cast(enum.StrEnum):
     """What a conversion may do to a value. None may wrap an integer."""
 
     ROUND = "floats round to nearest and must not overflow"
@@ -90,7 +90,8 @@ def integer_bounds(source: np.dtype, low: int, high: int) -> tuple[Any, Any]:
 @functools.cache
 def _integer_limits(source: np.dtype, target: np.dtype, cast: Cast) -> tuple[Any, Any]:
     """The outermost values of ``source`` that the cast takes into the range of ``target``."""
-    source = np.dtype(source.name)  # NumPy's longlong equals int64, but JAX refuses its scalars.
+    # By name, because NumPy's longlong equals int64, but JAX refuses its scalars.
+    source = working_dtype(np.dtype(source.name))
     smallest, largest = INTEGER_RANGE[target]
     low, high = integer_bounds(source, smallest, largest)
     if cast is not Cast.TRUNCATE or KIND[source] != FLOAT:
@@ -102,28 +103,15 @@ def _integer_limits(source: np.dtype, target: np.dtype, cast: Cast) -> tuple[Any
     return min(low, below), max(high, above)
 
 
-def extremes_fit(values: jax.Array, dtype: np.dtype, cast: Cast) -> bool:
+def extremes_fit(values: Any, dtype: np.dtype, cast: Cast) -> bool:
     """True if the least and the greatest value show that an integer dtype holds them all.
 
     NumPy finds those of an array on a CPU in a third of the time that XLA needs to test each.
     """
-    source = values.dtype
-    only_range_matters = KIND[source] == INTEGER or (
-        KIND[source] == FLOAT and cast is Cast.TRUNCATE
-    )
-    if not only_range_matters or KIND[dtype] != INTEGER or not values.size:
-        return False
-    if (host := host_view(values)) is None:
-        return False
-    low, high = _integer_limits(working_dtype(source), dtype, cast)
-    if source not in NARROW_FLOATS:
-        if host.size < 4096:  # argmin starts several times faster than min, and then runs slower.
-            return bool(low <= host.item(host.argmin()) and host.item(host.argmax()) <= high)
-        return bool(low <= host.min() and host.max() <= high)
-    # NumPy is slow on narrow floats, so search their bits: the largest as a signed integer is the
-    # most positive value, and the largest as an unsigned one is the most negative.
-    outermost = (host.view(f"{kind}{source.itemsize}").max().view(source) for kind in "iu")
-    return all(low <= np.float32(each) <= high for each in outermost)
+    kind = KIND[values.dtype]
+    if KIND[dtype] == INTEGER and (kind == INTEGER or (kind == FLOAT and cast is Cast.TRUNCATE)):
+        return surely_within(values, *_integer_limits(values.dtype, dtype, cast))
+    return False
 
 
 def fits(values: Any, dtype: np.dtype, cast: Cast) -> Any:

@@ -42,9 +42,8 @@ _WIDEST = tuple(map(np.dtype, ("bool", "int64", "float64", "complex128")))
 _DEFAULTS = tuple(_NARROWED.get(dtype, dtype) for dtype in _WIDEST)
 _PYTHON_KINDS = {"bool": BOOL, "int": INTEGER, "float": FLOAT, "complex": COMPLEX}
 _BY_NAME: dict[object, np.dtype] = {
-    key: dtype for dtype in ALWAYS_AVAILABLE for key in (dtype, dtype.name)
+    key: dtype for dtype in ALWAYS_AVAILABLE for key in (dtype, dtype.name, dtype.type)
 }
-_NAMED_QUICKLY = {type(key) for key in _BY_NAME}
 X64_HINT = "for 64 bits call jax.config.update('jax_enable_x64', True)"
 
 
@@ -76,7 +75,7 @@ def parse_dtype(dtype: DTypeLike, name: str = "dtype") -> np.dtype:
 
 def as_dtype(dtype: DTypeLike) -> np.dtype:
     """Read a ``dtype=`` argument. Python's number types mean JAX's defaults."""
-    if type(dtype) in _NAMED_QUICKLY and (known := _BY_NAME.get(dtype)) is not None:
+    if isinstance(dtype, (str, type, np.dtype)) and (known := _BY_NAME.get(dtype)) is not None:
         return known
     word = dtype.__name__ if isinstance(dtype, type) else dtype
     if isinstance(word, str) and word in _PYTHON_KINDS:

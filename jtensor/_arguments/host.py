@@ -10,19 +10,12 @@ from jtensor._arguments.casts import (
     Cast,
     always_fits,
     convert,
+    extremes_fit,
     fits,
     misfit_message,
     number_as_float64,
 )
-from jtensor._arguments.dtypes import (
-    COMPLEX,
-    FLOAT,
-    INTEGER,
-    INTEGER_RANGE,
-    KIND,
-    available,
-    default_dtype,
-)
+from jtensor._arguments.dtypes import COMPLEX, FLOAT, KIND, available, default_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error, show, wrong_type
 from jtensor._arguments.foreign import foreign_values, is_flax_variable, is_tensorflow, is_torch
 
@@ -101,7 +94,7 @@ def host_cast(array: np.ndarray, dtype: np.dtype, name: str, cast: Cast = Cast.R
     """
     if array.dtype == dtype:
         return array.copy()
-    if KIND.get(array.dtype) == KIND[dtype] == INTEGER and _within(array, *INTEGER_RANGE[dtype]):
+    if array.dtype.kind in "iu" and extremes_fit(array, dtype, cast):
         return array.astype(dtype)
     with np.errstate(all="ignore"):
         if array.dtype == object:
@@ -112,12 +105,6 @@ def host_cast(array: np.ndarray, dtype: np.dtype, name: str, cast: Cast = Cast.R
             if not held.all():
                 raise _misfit(array.flat[held.argmin()], dtype, name, cast)
         return np.asarray(convert(array, dtype))
-
-
-def _within(integers: np.ndarray, low: int, high: int) -> bool:
-    if integers.size <= 1:
-        return all(low <= each <= high for each in integers.ravel().tolist())
-    return low <= int(integers.min()) and int(integers.max()) <= high
 
 
 def _cast_number(number: Any, dtype: np.dtype, name: str, cast: Cast) -> np.ndarray:

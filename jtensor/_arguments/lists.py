@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import NUMBER_OR_ARRAY, Tracer, as_source
+from jtensor._arguments.arrays import JAX_ARRAY, NUMBER_OR_ARRAY, Tracer, as_source
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER, KIND
 from jtensor._arguments.errors import ArgumentTypeError, error
@@ -49,7 +49,7 @@ def as_data(value: Any, name: str, depth: int = 0) -> Any:
 
 def as_integers(value: Any, name: str) -> Any:
     """As `as_data`, for indices and lengths. An empty list counts as integers."""
-    if isinstance(value, jax.Array) and value.dtype == _INT32:
+    if isinstance(value, JAX_ARRAY) and value.dtype is _INT32:
         return value
     data = as_data(value, name)
     if KIND.get(data.dtype) == INTEGER:

@@ -1,4 +1,4 @@
-"""Devices and shardings."""
+"""Devices and shardings: reading ``device=``, and putting or creating an array there."""
 
 import functools
 import itertools
@@ -15,6 +15,8 @@ from jtensor._arguments.arrays import Tracer
 from jtensor._arguments.errors import error, show, wrong_type
 from jtensor._arguments.shapes import is_symbolic
 from jtensor._arguments.types import DeviceLike, Shape
+
+Creator = Callable[..., jax.Array]
 
 
 def as_sharding(device: DeviceLike, shape: Shape) -> Sharding:
@@ -84,11 +86,11 @@ def _require_divisible(shape: Shape, sharding: NamedSharding) -> None:
             )
 
 
-def is_explicit(sharding: Sharding) -> bool:
+def _is_explicit(sharding: Sharding) -> bool:
     return isinstance(sharding, NamedSharding) and AxisType.Explicit in sharding.mesh.axis_types
 
 
-def replicated(sharding: Sharding) -> Sharding:
+def _replicated(sharding: Sharding) -> Sharding:
     """A whole copy in the working memory of each of a sharding's devices."""
     if isinstance(sharding, NamedSharding):
         return NamedSharding(sharding.mesh, PartitionSpec())
@@ -114,9 +116,9 @@ def place(array: Any, sharding: Sharding | None) -> jax.Array:
         array = jax.device_put(array, sharding, may_alias=isinstance(array, np.ndarray))
     elif jax.typeof(array).sharding.mesh != sharding.mesh.abstract_mesh:
         # Replicate first, because under vmap device_put would apply the spec to the wrong axes.
-        array = jax.device_put(array, replicated(sharding))
+        array = jax.device_put(array, _replicated(sharding))
     # Under jit, device_put alone is ignored.
-    return constrain(array, sharding) if isinstance(array, Tracer) else array
+    return _constrain(array, sharding) if isinstance(array, Tracer) else array
 
 
 def _is_local(array: Any) -> bool:
@@ -126,16 +128,16 @@ def _is_local(array: Any) -> bool:
     return isinstance(array, np.ndarray | np.generic) or array.is_fully_addressable
 
 
-def constrain(array: jax.Array, sharding: Any) -> jax.Array:
+def _constrain(array: jax.Array, sharding: Any) -> jax.Array:
     """Inside a trace, JAX sets Explicit mesh axes, Auto ones and the memory each in its own way."""
     offloaded, sharding = _is_offloaded(sharding), _on_device(sharding)
     array = _moved(array, jax.memory.Space.Device)
-    if not is_explicit(sharding):
+    if not _is_explicit(sharding):
         array = jax.lax.with_sharding_constraint(array, sharding)
     else:
-        array = jax.reshard(array, restricted(sharding, sharding.mesh.explicit_axes))
+        array = jax.reshard(array, _restricted(sharding, sharding.mesh.explicit_axes))
         if sharding.mesh.auto_axes:
-            auto = restricted(sharding, sharding.mesh.auto_axes)
+            auto = _restricted(sharding, sharding.mesh.auto_axes)
             array = jax.lax.with_sharding_constraint(array, auto)
     return _moved(array, jax.memory.Space.Host) if offloaded else array
 
@@ -155,6 +157,41 @@ def in_working_memory(function: Callable[..., jax.Array]) -> Callable[..., jax.A
     return moving
 
 
-def restricted(sharding: NamedSharding, axes: tuple[Any, ...]) -> NamedSharding:
+def _restricted(sharding: NamedSharding, axes: tuple[Any, ...]) -> NamedSharding:
     kept = [tuple(axis for axis in mesh_axes(entry) if axis in axes) for entry in sharding.spec]
     return sharding.update(spec=PartitionSpec(*(entry or None for entry in kept)))
+
+
+def build_on(
+    device: DeviceLike | None, shape: Shape, creator: Creator, *arguments: Any
+) -> jax.Array:
+    """Run a kernel that creates an array of ``shape``, each shard on its own device."""
+    if device is None:
+        return creator(*arguments)
+    sharding = as_sharding(device, shape)
+    ambient = jax.sharding.get_abstract_mesh()
+    if not ambient.empty and ambient.size != sharding.num_devices:
+        # Under jax.set_mesh, every kernel runs on that mesh.
+        return place(creator(*arguments), sharding)
+    arrays = {i: a for i, a in enumerate(arguments) if isinstance(a, jax.Array | np.ndarray)}
+    static = tuple(None if i in arrays else a for i, a in enumerate(arguments))
+    everywhere = _replicated(sharding)
+    if sharding.is_fully_addressable:
+        return _build(jax.device_put(arrays, everywhere), creator, static, sharding)
+    return _build({i: place(a, everywhere) for i, a in arrays.items()}, creator, static, sharding)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _build(
+    arrays: dict[int, jax.Array], creator: Creator, static: tuple[Any, ...], sharding: Any
+) -> jax.Array:
+    def run(arrays: dict[int, jax.Array]) -> jax.Array:
+        return creator(*(arrays.get(i, argument) for i, argument in enumerate(static)))
+
+    if not _is_explicit(sharding):
+        return _constrain(run(arrays), sharding)
+    mesh = sharding.mesh.abstract_mesh
+    target = _restricted(NamedSharding(mesh, sharding.spec), mesh.explicit_axes)
+    with jax.sharding.use_abstract_mesh(mesh):
+        built = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=target)(arrays)
+        return _constrain(built, sharding)

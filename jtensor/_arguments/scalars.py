@@ -3,16 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from jtensor._arguments.dtypes import (
     BOOL,
     COMPLEX,
     FLOAT,
-    FLOAT32,
     INTEGER,
-    INTEGER_RANGE,
     KIND,
     default_dtype,
     promote,
@@ -20,16 +17,6 @@ from jtensor._arguments.dtypes import (
 )
 
 NUMBER_TYPES: dict[type, int] = {bool: BOOL, int: INTEGER, float: FLOAT, complex: COMPLEX}
-_FLOAT32_MAX, _FLOAT64 = float(np.finfo("float32").max), np.dtype("float64")
-# Within these ranges NumPy's own conversion rounds once and cannot overflow.
-_PLAIN_RANGES: dict[tuple[type, np.dtype], tuple[float, float]] = {
-    **{(int, dtype): limits for dtype, limits in INTEGER_RANGE.items()},
-    (int, FLOAT32): (-(2**53), 2**53),
-    (int, _FLOAT64): (-(2**53), 2**53),
-    (float, FLOAT32): (-_FLOAT32_MAX, _FLOAT32_MAX),
-    (float, _FLOAT64): (-np.inf, np.inf),
-}
-_HAVE_INFINITY = {FLOAT32, np.dtype(np.float16), np.dtype(jnp.bfloat16)}
 
 
 def is_number(value: Any) -> bool:
@@ -49,19 +36,6 @@ def is_scalar(operand: Any) -> bool:
 def kind_of(operand: Any) -> int:
     kind = NUMBER_TYPES.get(type(operand))
     return KIND[operand.dtype] if kind is None else kind
-
-
-def plain_scalar(value: Any, dtype: np.dtype) -> np.ndarray | None:
-    """Convert common Python numbers quickly; None leaves the rest to the full checks.
-
-    Kernels take the result as an argument, so a new value compiles nothing.
-    """
-    if type(value) is not float and type(value) is not int:
-        return None
-    low, high = _PLAIN_RANGES.get((type(value), dtype), (0, 0))
-    if low <= value <= high or value == 1 or (dtype in _HAVE_INFINITY and abs(value) == np.inf):
-        return np.array(value, dtype)
-    return None
 
 
 def _rank(dtype: np.dtype) -> tuple[int, int]:

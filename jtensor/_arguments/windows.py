@@ -7,48 +7,40 @@ import jax.numpy as jnp
 import numpy as np
 
 from jtensor._arguments.arrays import Tracer
+from jtensor._arguments.constants import constant
 from jtensor._arguments.errors import error, show, wrong_type
 from jtensor._arguments.shapes import as_int, at_least, index_dtype
 from jtensor._arguments.types import Data, IntLike, Shape, Size
 
+_INT32 = np.dtype("int32")
 _EXPECTED = "a (start, stop) pair, a range or a slice"
 
 Ranges: TypeAlias = Sequence[tuple[IntLike | None, IntLike | None] | list[int] | range | slice]
 
-Window = tuple[Shape, tuple[int, ...]]
-"""The static part of a selection, whose starts are a run-time argument: its span on every axis,
-from the lowest to the highest position, and its steps up to the last that is not 1."""
 
+def as_window(ranges: Any, shape: Shape) -> tuple[Data, Shape, tuple[int, ...]]:
+    """The lowest position in each range, and for every axis the span from there and the step.
 
-def selected_shape(window: Window) -> Shape:
-    spans, steps = window
-    strided = tuple(-(-span // abs(step)) for span, step in zip(spans, steps, strict=False))
-    return strided + spans[len(steps) :]
-
-
-def as_window(ranges: Any, shape: Shape) -> tuple[Data, Window]:
+    The first is a run-time argument of the kernels, so that moving a window compiles nothing.
+    """
     if not isinstance(ranges, (list, tuple)):
         raise wrong_type("ranges", f"a list that has, for each leading axis, {_EXPECTED}", ranges)
     if len(ranges) > len(shape):
         message = f"ranges must have at most one entry for each axis of shape {shape}"
         raise error(ValueError, f"{message}, got {len(ranges)}")
-    starts, spans, small = [], list(shape), True
-    steps: list[int] = []
+    starts, spans, steps, are_small = [], list(shape), [1] * len(shape), True
     for axis, entry in enumerate(ranges):
         size = shape[axis]
         start, stop = entry if type(entry) is tuple and len(entry) == 2 else (None, None)
         if type(start) is type(stop) is type(size) is int and 0 <= start <= stop <= size < 2**31:
             spans[axis] = stop - start
         else:
-            start, spans[axis], step = _as_span(entry, size, axis)
-            small = small and type(start) is type(size) is int and size < 2**31
-            if step != 1:
-                steps += [1] * (axis - len(steps)) + [step]
+            start, spans[axis], steps[axis] = _as_span(entry, size, axis)
+            are_small = are_small and type(start) is type(size) is int and size < 2**31
         starts.append(start)
-    window = (tuple(spans), tuple(steps))
-    if small:
-        return np.array(starts, np.int32), window
-    return jnp.array(starts, max(map(index_dtype, shape))), window
+    if are_small:
+        return constant(tuple(starts), _INT32), tuple(spans), tuple(steps)
+    return jnp.array(starts, max(map(index_dtype, shape))), tuple(spans), tuple(steps)
 
 
 def _as_span(entry: Any, size: Size, axis: int) -> tuple[Size, Size, int]:

@@ -5,16 +5,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from jtensor._arguments.arrays import Tracer
-from jtensor._arguments.dtypes import INTEGER, INTEGER_RANGE, KIND, default_dtype
+from jtensor._arguments.dtypes import INTEGER, INTEGER_RANGE, default_dtype
 from jtensor._arguments.types import Data, Size
+from jtensor._arguments.views import surely_within
 from jtensor._checking.require import Verdict, require
-
-_UNSIGNED_VIEWS = {
-    dtype: (np.dtype(dtype.char.upper()), largest)
-    for dtype, (_, largest) in INTEGER_RANGE.items()
-    if KIND[dtype] == INTEGER
-}
 
 
 def index_input(indices: Any) -> Data:
@@ -31,37 +25,17 @@ def index_input(indices: Any) -> Data:
 
 def require_below(indices: Any, limit: Size, kind: type[Exception], message: str) -> Verdict:
     """Check ``0 <= indices < limit``; in ``message`` they are ``{0}`` and ``{1}``."""
-    if type(limit) is int and _surely_below(indices, limit):
+    if type(limit) is int and surely_within(indices, 0, limit - 1):
         return None
     return require(is_below, [indices, limit], kind, message)
 
 
 def require_at_most(sizes: Any, limit: Any, name: str, limit_name: str) -> Verdict:
     """Check ``0 <= sizes <= limit``."""
-    if type(limit) is int and _surely_below(sizes, limit + 1):
+    if type(limit) is int and surely_within(sizes, 0, limit):
         return None
     message = f"{name} must be from 0 to {limit_name} ({{1}}), got {{0}}"
     return require(_is_at_most, [sizes, limit], ValueError, message)
-
-
-def _surely_below(indices: Any, limit: int) -> bool:
-    """One pass on the host: seen as unsigned, negative numbers are the largest."""
-    view = _UNSIGNED_VIEWS.get(indices.dtype)
-    if view is None or isinstance(indices, Tracer):
-        return False
-    if isinstance(indices, jax.Array):
-        try:
-            # Waiting turns a failed allocation into XLA's error, where a view would hang.
-            unsigned = np.frombuffer(indices.block_until_ready(), view[0])  # type: ignore[call-overload]
-        except BufferError:  # Only an array on one CPU device can be viewed.
-            return False
-    else:
-        unsigned = np.asarray(indices).view(view[0])
-    if not unsigned.size:
-        return True
-    # argmax starts several times faster than max, and then runs several times slower.
-    worst = unsigned.item(unsigned.argmax()) if unsigned.size < 4096 else int(unsigned.max())
-    return worst < limit and worst <= view[1]
 
 
 def _comparable(indices: Any, limit: Any) -> tuple[Any, Any]:

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
-from jtensor._arguments.arrays import as_array, as_source
+from jtensor._arguments.arrays import JAX_ARRAY, as_array, as_source
 from jtensor._arguments.casts import Cast, always_fits, extremes_fit, fits, misfit_message
+from jtensor._arguments.constants import plain_scalar
 from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.host import host_cast
-from jtensor._arguments.scalars import is_number, is_scalar, plain_scalar
+from jtensor._arguments.scalars import is_number, is_scalar
 from jtensor._arguments.types import Data
 from jtensor._checking.require import Verdict, require
 
@@ -22,14 +22,10 @@ def storable(
 
     Host values come back converted. A JAX array comes back as it is, for the kernel to `convert`.
     """
-    plain = plain_scalar(value, dtype)
-    if plain is not None:
+    if (plain := plain_scalar(value, dtype)) is not None:
         return plain, None
-    return _storable_source(as_source(value, name), dtype, name, cast)
-
-
-def _storable_source(source: Any, dtype: np.dtype, name: str, cast: Cast) -> tuple[Data, Verdict]:
-    if not isinstance(source, jax.Array):
+    source: Any = as_source(value, name)
+    if not isinstance(source, JAX_ARRAY):
         return host_cast(source, dtype, name, cast), None
     if always_fits(source.dtype, dtype, cast) or extremes_fit(source, dtype, cast):
         return source, None
@@ -39,10 +35,9 @@ def _storable_source(source: Any, dtype: np.dtype, name: str, cast: Cast) -> tup
 
 def storable_scalar(value: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdict]:
     """As `storable`, for a fill or pad value."""
-    plain = plain_scalar(value, dtype)
-    if plain is not None:
+    if (plain := plain_scalar(value, dtype)) is not None:
         return plain, None
-    return _storable_source(as_scalar(value, name), dtype, name, Cast.ROUND)
+    return storable(value if is_number(value) else as_scalar(value, name), dtype, name)
 
 
 def as_scalar(value: Any, name: str) -> Any:
@@ -58,7 +53,7 @@ def movable(
     values: Any, dtype: np.dtype, name: str, mask: Data | None = None, selects: bool = True
 ) -> tuple[Data, Verdict]:
     """As `storable`, for values that are moved; with a mask, only where it is ``selects``."""
-    if isinstance(values, jax.Array) and values.dtype == dtype:
+    if isinstance(values, JAX_ARRAY) and values.dtype == dtype:
         return values, None
     if is_number(values) or is_scalar(values):
         return storable(values, dtype, name)

@@ -18,6 +18,7 @@ from jtensor._arguments.casts import (
     saturate,
     widened,
 )
+from jtensor._arguments.constants import plain_scalar
 from jtensor._arguments.dtypes import (
     FLOAT,
     FLOAT32,
@@ -27,13 +28,13 @@ from jtensor._arguments.dtypes import (
     promote,
     require_real,
 )
-from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype, is_weak, plain_scalar
+from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype, is_weak
 from jtensor._arguments.shapes import broadcast_shape
 from jtensor._arguments.types import Data, Operand
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
-from jtensor._kernels import kernel, like_first
+from jtensor._kernels import kernel
 from jtensor._numerics.elementwise import broadcast_as
 
 
@@ -65,12 +66,10 @@ def _clamp_operand(x: Any, min: Any, max: Any) -> jax.Array:
         bounds = [as_operand(bound, "each bound") for bound in (min, max) if bound is not None]
         x = storable(x, arithmetic_dtype([x, *bounds], "x, min and max"), "x")[0]
     dtype = x.dtype
-    low: Data | None
-    high: Data | None
     low, high = plain_scalar(min, dtype), plain_scalar(max, dtype)
-    plain = (low is None) == (min is None) and (high is None) == (max is None)
-    if plain and (min is None or max is None or min <= max):
-        return _run_clamp(x, low, high, dtype)
+    are_plain = (low is None) == (min is None) and (high is None) == (max is None)
+    if are_plain and (min is None or max is None or min <= max):
+        return _clamp(x, low, high, dtype)
     given = {
         name: _as_bound(bound, name, dtype)
         for name, bound in (("min", min), ("max", max))
@@ -84,7 +83,7 @@ def _clamp_operand(x: Any, min: Any, max: Any) -> jax.Array:
     if low is not None and high is not None:
         message = "min must not exceed max, got {0} and {1}"
         ordered = require(_are_ordered, list(given.values()), ValueError, message, dtype)
-    return poisoned(_run_clamp(x, low, high, dtype), low_fits, high_fits, ordered)
+    return poisoned(_clamp(x, low, high, dtype), low_fits, high_fits, ordered)
 
 
 def _as_bound(value: Any, name: str, dtype: np.dtype) -> Any:
@@ -139,18 +138,6 @@ def _is_valid_bound(bound: Any, dtype: np.dtype, is_lower: bool) -> Any:
 
 def _are_ordered(low: Any, high: Any, dtype: np.dtype) -> Any:
     return ~(_in_dtype(low, dtype) > _in_dtype(high, dtype))
-
-
-def _run_clamp(x: Data, low: Data | None, high: Data | None, dtype: np.dtype) -> jax.Array:
-    # Each host argument costs a transfer, so two scalar bounds are passed as one array.
-    if type(low) is np.ndarray and type(high) is np.ndarray and low.ndim == high.ndim == 0:
-        return _clamp_between(x, np.array((low, high)), dtype)
-    return _clamp(x, low, high, dtype)
-
-
-@kernel("dtype", layout=like_first)
-def _clamp_between(x: jax.Array, ends: jax.Array, dtype: np.dtype) -> jax.Array:
-    return _clamp(x, ends[0], ends[1], dtype)
 
 
 @kernel("dtype")

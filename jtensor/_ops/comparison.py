@@ -18,6 +18,7 @@ from jtensor._arguments.casts import (
     saturate,
     widened,
 )
+from jtensor._arguments.constants import constant, plain_scalar
 from jtensor._arguments.dtypes import (
     BOOL,
     COMPLEX,
@@ -31,10 +32,10 @@ from jtensor._arguments.dtypes import (
     require_real,
     working_dtype,
 )
-from jtensor._arguments.scalars import NUMBER_TYPES, is_number, is_scalar, kind_of, plain_scalar
+from jtensor._arguments.scalars import NUMBER_TYPES, is_number, is_scalar, kind_of
 from jtensor._arguments.shapes import broadcast_shape
 from jtensor._arguments.types import Data, Operand
-from jtensor._kernels import kernel, like_first
+from jtensor._kernels import kernel
 
 Relation = Callable[[Any, Any], Any]
 _MIRRORED: dict[Relation, Relation] = {
@@ -139,95 +140,91 @@ def _compare(relation: Relation, x: Any, y: Any) -> jax.Array:
     # Beside half precision, a number must still be rounded.
     if (pair := everyday_operands(x, y)) and (pair[1] is y or x.dtype == FLOAT32):
         return _compare_arrays(*pair, relation)
-    x, y = _as_operand(x, "x"), _as_operand(y, "y")
-    if relation not in (operator.eq, operator.ne):
-        for side, name in ((x, "x"), (y, "y")):
-            if kind_of(side) == COMPLEX:
-                require_real(default_dtype(COMPLEX), name)
-    if isinstance(x, jax.Array) or not _is_read_in_dtype_of(x, y):
-        return _compare_in_order(relation, x, y, "x", "y")
-    return _compare_in_order(_MIRRORED[relation], y, x, "y", "x")
+    x, y = _as_operand(x, "x", relation), _as_operand(y, "y", relation)
+    if (is_number(x) or _is_too_wide(x)) and (is_number(y) or _is_too_wide(y)):
+        return _compare_on_host(relation, x, y)
+    if _takes_dtype_of(x, y):
+        return _compare_with_host_values(_MIRRORED[relation], as_array(y, "y"), x)
+    if _takes_dtype_of(y, x):
+        return _compare_with_host_values(relation, as_array(x, "x"), y)
+    x, y = as_array(x, "x"), as_array(y, "y")
+    return _compare_arrays(_rounded_for(x, y), _rounded_for(y, x), relation)
 
 
-def _is_read_in_dtype_of(side: Any, other: Any) -> bool:
-    """True for a host operand that narrowing could change, so the other's dtype decides."""
-    if type(side) in NUMBER_TYPES:
-        return True
-    is_integer = type(other) not in NUMBER_TYPES and KIND[other.dtype] <= INTEGER
-    return is_integer and (side.ndim == 0 or _would_round(side))
+def _as_operand(value: Any, name: str, relation: Relation) -> Any:
+    """A Python number, or an array that has not been narrowed."""
+    if type(value) not in NUMBER_TYPES:
+        source = as_source(value, name)
+        value = source.item() if is_number(value) else source
+    if relation not in (operator.eq, operator.ne) and kind_of(value) == COMPLEX:
+        require_real(default_dtype(COMPLEX), name)
+    return value
 
 
-def _would_round(operand: Any) -> bool:
-    return KIND[operand.dtype] >= FLOAT and available(operand.dtype) != operand.dtype
+def _is_too_wide(array: Data) -> bool:
+    """True for host floats that would be rounded on their way into JAX."""
+    return KIND[array.dtype] >= FLOAT and available(array.dtype) != array.dtype
 
 
-def _compare_in_order(relation: Relation, x: Any, y: Any, x_name: str, y_name: str) -> jax.Array:
-    has_number = type(y) in NUMBER_TYPES
-    if type(x) in NUMBER_TYPES:
-        return jax.device_put(np.asarray(relation(x, y)))
-    if _would_round(x) and (has_number or _would_round(y)):
-        y = np.asarray(number_as_float64(y, x.dtype) if isinstance(y, int) else y)
-        broadcast_shape(**{x_name: x.shape, y_name: y.shape})
-        return jax.device_put(np.asarray(relation(x, y)))
-    x = as_array(x, x_name)
-    if has_number:
-        return _compare_with_number(relation, x, y)
-    if not isinstance(y, jax.Array) and _is_read_in_dtype_of(y, x):
-        if y.ndim == 0:
-            return _compare_with_number(relation, x, y.item())
-        with np.errstate(all="ignore"):
-            return _compare_with_integers(
-                x, *_nearest_integers(y, _integer_dtype(x.dtype)), relation
-            )
-    rounds_x = is_scalar(x) and not is_scalar(y) and KIND[y.dtype] >= FLOAT
-    rounds_y = is_scalar(y) and not is_scalar(x) and KIND[x.dtype] >= FLOAT
-    return _compare_arrays(x, as_array(y, y_name), relation, rounds_x=rounds_x, rounds_y=rounds_y)
+def _takes_dtype_of(side: Any, other: Any) -> bool:
+    """True for a number, and for host values that narrowing could change beside integers."""
+    if is_number(side) or is_number(other) or isinstance(side, jax.Array):
+        return is_number(side)
+    return KIND[other.dtype] <= INTEGER and (side.ndim == 0 or _is_too_wide(side))
 
 
-def _as_operand(value: Any, name: str) -> Any:
-    if type(value) in NUMBER_TYPES:
-        return value
-    source = as_source(value, name)
-    return source.item() if is_number(value) else source
+def _compare_on_host(relation: Relation, x: Any, y: Any) -> jax.Array:
+    broadcast_shape(x=np.shape(x), y=np.shape(y))
+    if is_number(x) != is_number(y):
+        wide = np.dtype("float64")
+        x, y = (number_as_float64(each, wide) if type(each) is int else each for each in (x, y))
+    return jax.device_put(np.asarray(relation(x, y)))
 
 
-def _compare_with_number(relation: Relation, array: Data, number: Any) -> jax.Array:
-    dtype = array.dtype
-    if KIND[dtype] <= INTEGER:
-        return _compare_with_integer(
-            array, _nearest_integer(number, _integer_dtype(dtype)), relation
-        )
-    rounded = plain_scalar(number, dtype)
-    if rounded is None:
-        wide = np.asarray(number if type(number) is complex else number_as_float64(number, dtype))
-        with np.errstate(all="ignore"):
-            rounded = _rounded(wide, dtype)
-    return _compare_arrays(array, widened(rounded), relation)
+def _compare_with_host_values(relation: Relation, array: Data, values: Any) -> jax.Array:
+    """Bring the values to the array's dtype on the host, where they still have their own width."""
+    dtype = _integer_dtype(array.dtype)
+    with np.errstate(all="ignore"):
+        if KIND[dtype] == INTEGER:
+            nearest = _nearest_integers if getattr(values, "ndim", 0) else _nearest_integer
+            return _compare_with_integers(array, *nearest(values, dtype), relation)
+        if dtype.itemsize > 1 and (plain := plain_scalar(values, dtype)) is not None:
+            return _compare_arrays(array, plain, relation)
+        wide = values if type(values) is complex else number_as_float64(values, dtype)
+        return _compare_arrays(array, _rounded(np.asarray(wide), dtype), relation)
 
 
 def _integer_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype("uint8") if KIND[dtype] == BOOL else dtype
 
 
+def _rounded_for(side: Data, other: Data) -> Data:
+    """Round a weakly typed scalar to the dtype of a float array, as a Python number is."""
+    rounds = is_scalar(side) and not is_scalar(other) and KIND[other.dtype] >= FLOAT
+    return _rounded_on_device(side, other.dtype) if rounds else side
+
+
 def _rounded(scalar: Any, dtype: np.dtype) -> Any:
-    """Round a scalar to a float array's ``dtype``, and widen it again."""
     if KIND[scalar.dtype] == COMPLEX:
         return convert(scalar, np.promote_types(working_dtype(dtype), "complex64"))
-    rounded = widened(convert(scalar, dtype))
     if dtype != jnp.float8_e4m3fn:
-        return rounded
+        return convert(scalar, dtype)
     # That dtype has no infinity, and overflows to NaN.
-    return namespace(scalar).where(rounded != rounded, convert(scalar, rounded.dtype), rounded)
+    rounded = widened(convert(scalar, dtype))
+    return namespace(scalar).where(rounded != rounded, convert(scalar, FLOAT32), rounded)
 
 
-def _nearest_integer(number: Any, dtype: np.dtype) -> np.ndarray:
-    """The nearest integer in ``dtype`` and the side, as one array."""
+_rounded_on_device = kernel("dtype")(_rounded)
+
+
+def _nearest_integer(scalar: Any, dtype: np.dtype) -> tuple[Data, Data]:
+    """The nearest integer in ``dtype``, and the side of it on which the scalar lies."""
+    number = scalar if is_number(scalar) else scalar.item()
     if number != number or number.imag:
-        return np.array([0, _UNORDERED], dtype)
-    smallest, largest = INTEGER_RANGE[dtype]
-    number = number.real
+        return constant(0, dtype), constant(_UNORDERED, dtype)
+    (smallest, largest), number = INTEGER_RANGE[dtype], number.real
     nearest = math.floor(min(max(number, smallest), largest))
-    return np.array([nearest, _AT + (number > nearest) - (number < nearest)], dtype)
+    return constant(nearest, dtype), constant(_AT + (number > nearest) - (number < nearest), dtype)
 
 
 def _nearest_integers(values: Data, dtype: np.dtype) -> tuple[Any, Any]:
@@ -250,15 +247,6 @@ def _compare_by_nearest(
     return jnp.where(side == _UNORDERED, relation is operator.ne, result)
 
 
-@kernel("relation", layout=like_first)
-def _compare_with_integer(
-    x: jax.Array, nearest_and_side: jax.Array, relation: Relation
-) -> jax.Array:
-    return _compare_by_nearest(
-        relation, x.astype(nearest_and_side.dtype), nearest_and_side[0], nearest_and_side[1]
-    )
-
-
 @kernel("relation")
 def _compare_with_integers(
     x: jax.Array, nearest: jax.Array, sides: jax.Array, relation: Relation
@@ -269,17 +257,8 @@ def _compare_with_integers(
 
 
 @kernel("relation")
-def _compare_arrays(
-    x: jax.Array,
-    y: jax.Array,
-    relation: Relation,
-    *,
-    rounds_x: bool = False,
-    rounds_y: bool = False,
-) -> jax.Array:
+def _compare_arrays(x: jax.Array, y: jax.Array, relation: Relation) -> jax.Array:
     shape = broadcast_shape(x=x.shape, y=y.shape)
-    x = _rounded(x, y.dtype) if rounds_x else x
-    y = _rounded(y, x.dtype) if rounds_y else y
     x, y = (jnp.broadcast_to(side.astype(_integer_dtype(side.dtype)), shape) for side in (x, y))
     if x.dtype == y.dtype:
         return relation(x, y)

@@ -1,35 +1,38 @@
 """New arrays: constants, and data from the host."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jtensor._arguments.arrays import as_template, without_gradient
 from jtensor._arguments.dtypes import FLOAT, KIND, as_dtype, default_dtype
-from jtensor._arguments.errors import ArgumentTypeError, error
+from jtensor._arguments.errors import ArgumentTypeError, error, show
 from jtensor._arguments.host import host_cast, host_dtype
-from jtensor._arguments.lists import as_data
+from jtensor._arguments.lists import as_data, as_integers
 from jtensor._arguments.options import as_flag
-from jtensor._arguments.placement import as_sharding, place
+from jtensor._arguments.placement import as_sharding, build_on, place
 from jtensor._arguments.scalars import NUMBER_TYPES
-from jtensor._arguments.shapes import as_shape
+from jtensor._arguments.shapes import as_shape, index_dtype
 from jtensor._arguments.types import (
     ArrayLike,
     Data,
     DeviceLike,
     DTypeLike,
+    Integers,
     IntsLike,
     Nested,
     Operand,
     Shape,
 )
+from jtensor._checking.indices import index_input, require_at_most
 from jtensor._checking.poison import poisoned
-from jtensor._checking.require import Verdict
 from jtensor._checking.storing import as_scalar, storable, storable_scalar
 from jtensor._kernels import kernel
 from jtensor._numerics.elementwise import broadcast_as, placed_like
 from jtensor._ops.conversion import cast
-from jtensor._placing import build_on
 
 
 def from_data(
@@ -101,9 +104,10 @@ def full(
         Array([7, 7], dtype=uint8)
     """
     shape = as_shape(shape, "shape")
-    dtype = value_dtype(fill_value, "fill_value") if dtype is None else as_dtype(dtype)
-    value, verdict = _fill_value(fill_value, dtype, requires_grad)
-    return poisoned(build_on(device, shape, filled, value, shape, dtype), verdict)
+    dtype = _value_dtype(fill_value, "fill_value") if dtype is None else as_dtype(dtype)
+    value, verdict = storable_scalar(fill_value, dtype, "fill_value")
+    value = _with_gradient(value, dtype, requires_grad)
+    return poisoned(build_on(device, shape, _full, value, shape, dtype), verdict)
 
 
 def zeros(
@@ -166,6 +170,81 @@ def empty(
     return zeros(shape, dtype, device, requires_grad)
 
 
+def fill(
+    dims: IntsLike, value: Operand, dtype: DTypeLike | None = None, device: DeviceLike | None = None
+) -> jax.Array:
+    r"""Make an array of shape ``dims`` from one scalar, which is all that the program stores.
+
+    .. math:: y_{i_1, \ldots, i_n} = \mathit{value} \qquad 0 \le i_k < \mathit{dims}_k
+
+    Args:
+        dims: A 1-D integer list or array: concrete values, or other arrays' sizes under ``jit``.
+        value: A scalar, which may be traced.
+        dtype: The result's dtype; by default the value's.
+        device: A device, a sharding or a name such as ``"cuda:1"``.
+
+    Raises:
+        TypeError: ``dims`` is traced. Use :func:`fill_padded`.
+        ValueError: ``dims`` is not 1-D, ``value`` is not a scalar, or ``dtype`` cannot hold it.
+
+    Gradient:
+        ``value`` gets the sum of the result's gradient.
+
+    Example:
+        >>> jt.fill([2, 3], 9)
+        Array([[9, 9, 9],
+               [9, 9, 9]], dtype=int32)
+    """
+    if type(dims) not in (tuple, list) and (type(dims) is int or getattr(dims, "ndim", 1) != 1):
+        raise error(ArgumentTypeError, f"dims must be a 1-D list or array, got {show(dims)}")
+    shape = as_shape(dims, "dims")
+    dtype = _value_dtype(value, "value") if dtype is None else as_dtype(dtype)
+    value, verdict = storable_scalar(value, dtype, "value")
+    return poisoned(build_on(device, shape, _full, value, shape, dtype), verdict)
+
+
+def fill_padded(
+    dims: Integers, value: Operand, max_shape: IntsLike, pad_value: Operand = 0
+) -> tuple[jax.Array, jax.Array]:
+    r"""Fill a corner whose size is only known at run time, inside an array of static shape.
+
+    .. math:: m_{i_1, \ldots, i_n} = \bigwedge_k i_k < \mathit{dims}_k \qquad
+        y_i = \begin{cases} \mathit{value} & m_i \\ \mathit{pad\_value} & \text{otherwise}
+        \end{cases}
+
+    Returns the data, in ``value``'s dtype, and the corner's bool mask. Both have ``max_shape``.
+
+    Args:
+        dims: The corner's shape, a 1-D integer list or array that may be traced.
+        value: The scalar inside the corner. It sets the dtype.
+        pad_value: The scalar outside the corner.
+
+    Raises:
+        ValueError: ``dims`` leaves ``max_shape``, or the dtype cannot hold ``pad_value``.
+
+    Gradient:
+        Each scalar gets the sum of the gradient over the elements that hold it.
+
+    Example:
+        >>> data, mask = jax.jit(lambda dims: jt.fill_padded(dims, 9, (4,)))(jnp.array([3]))
+        >>> data
+        Array([9, 9, 9, 0], dtype=int32)
+    """
+    shape = as_shape(max_shape, "max_shape")
+    dims = as_integers(dims, "dims")
+    if dims.shape != (len(shape),):
+        message = f"dims must have one size for each axis of max_shape {shape}"
+        raise error(ValueError, f"{message}, got an array of shape {dims.shape}")
+    dtype = _value_dtype(value, "value")
+    value, value_fits = storable_scalar(value, dtype, "value")
+    pad_value, pad_fits = storable_scalar(pad_value, dtype, "pad_value")
+    data, mask = _fill_padded(index_input(dims), value, pad_value, shape, dtype)
+    limits = np.array(shape, int) if all(type(size) is int for size in shape) else jnp.array(shape)
+    inside = require_at_most(dims, limits, "dims", "max_shape")
+    inside = None if inside is None else inside.all()
+    return poisoned(data, inside, value_fits, pad_fits), poisoned(mask, inside)
+
+
 def full_like(
     input: ArrayLike,
     fill_value: Operand,
@@ -196,12 +275,11 @@ def full_like(
     """
     template = as_template(input, "input")
     dtype = template.dtype if dtype is None else as_dtype(dtype)
-    value, verdict = _fill_value(fill_value, dtype, requires_grad)
+    value, verdict = storable_scalar(fill_value, dtype, "fill_value")
+    value = _with_gradient(value, dtype, requires_grad)
     if device is None and type(template) is not jax.ShapeDtypeStruct:
-        result = _full_like(template, value, None if dtype == template.dtype else dtype)
-    else:
-        result = build_on(device, template.shape, filled, value, template.shape, dtype)
-    return poisoned(result, verdict)
+        return poisoned(_full_like(template, value, dtype), verdict)
+    return poisoned(build_on(device, template.shape, _full, value, template.shape, dtype), verdict)
 
 
 def zeros_like(
@@ -269,29 +347,18 @@ def empty_like(
 
 
 def _constant_like(
-    tensor: ArrayLike,
-    constant: int,
-    dtype: DTypeLike | None,
-    device: DeviceLike | None,
-    requires_grad: bool,
+    tensor: Any, number: int, dtype: Any, device: Any, requires_grad: bool
 ) -> jax.Array:
     template = as_template(tensor, "tensor")
-    dtype = None if dtype is None else as_dtype(dtype)
     if type(template) is jax.ShapeDtypeStruct or device is not None or requires_grad is not False:
-        dtype = template.dtype if dtype is None else dtype
-        return full_like(tensor, constant, dtype, device, requires_grad)
-    return _constant_like_kernel(template, constant, dtype)
+        return full_like(tensor, number, dtype, device, requires_grad)
+    return _static_full_like(template, number, None if dtype is None else as_dtype(dtype))
 
 
-def value_dtype(value: Operand, name: str) -> np.dtype:
+def _value_dtype(value: Operand, name: str) -> np.dtype:
     """The dtype that a fill value brings with it."""
     kind = NUMBER_TYPES.get(type(value))
     return host_dtype(as_scalar(value, name)) if kind is None else default_dtype(kind)
-
-
-def _fill_value(value: Operand, dtype: np.dtype, requires_grad: bool) -> tuple[Data, Verdict]:
-    value, verdict = storable_scalar(value, dtype, "fill_value")
-    return _with_gradient(value, dtype, requires_grad), verdict
 
 
 def _with_gradient(values: Data, dtype: np.dtype, requires_grad: bool) -> Data:
@@ -304,17 +371,29 @@ def _with_gradient(values: Data, dtype: np.dtype, requires_grad: bool) -> Data:
 
 
 @kernel("shape", "dtype")
-def filled(value: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
+def _full(value: jax.Array, shape: Shape, dtype: np.dtype) -> jax.Array:
     return broadcast_as(value, dtype, shape)
 
 
 @kernel("dtype")
-def _full_like(template: jax.Array, value: jax.Array, dtype: np.dtype | None) -> jax.Array:
-    dtype = template.dtype if dtype is None else dtype
+def _full_like(template: jax.Array, value: jax.Array, dtype: np.dtype) -> jax.Array:
     return placed_like(template, broadcast_as(value, dtype, template.shape))
 
 
-@kernel("constant", "dtype")
-def _constant_like_kernel(template: jax.Array, constant: int, dtype: np.dtype | None) -> jax.Array:
+@kernel("number", "dtype")
+def _static_full_like(template: jax.Array, number: int, dtype: np.dtype | None) -> jax.Array:
+    """With the number compiled in, which makes a small eager call a fifth faster."""
     dtype = template.dtype if dtype is None else dtype
-    return placed_like(template, jnp.full(template.shape, constant, dtype))
+    return placed_like(template, jnp.full(template.shape, number, dtype))
+
+
+@kernel("shape", "dtype", layout=lambda *_: [])
+def _fill_padded(
+    dims: jax.Array, value: jax.Array, pad_value: jax.Array, shape: Shape, dtype: np.dtype
+) -> tuple[jax.Array, jax.Array]:
+    mask = jnp.ones(shape, bool)
+    for axis, size in enumerate(shape):
+        positions = lax.broadcasted_iota(index_dtype(size), shape, axis)
+        mask &= positions < dims[axis].astype(positions.dtype)
+    inside, outside = broadcast_as(value, dtype, shape), broadcast_as(pad_value, dtype, shape)
+    return jnp.where(mask, inside, outside), mask

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import as_array, as_mask, as_operand, everyday_operands
+from jtensor._arguments.arrays import as_array, as_mask, as_operand
 from jtensor._arguments.dtypes import promote
 from jtensor._arguments.scalars import arithmetic_dtype, is_scalar
 from jtensor._arguments.shapes import broadcast_shape, require_broadcasts_to
@@ -35,10 +35,7 @@ def where(mask: ArrayLike | bool, x: Operand, y: Operand) -> jax.Array:
         >>> jt.where(jnp.array([True, False]), 0.0, jnp.array([5, 16777217]))
         Array([       0, 16777217], dtype=int32)
     """
-    mask = as_mask(mask, "mask")
-    if (pair := everyday_operands(x, y)) and pair[1] is y:
-        return _where(mask, *pair, pair[0].dtype)
-    return _choose(mask, as_operand(x, "x"), as_operand(y, "y"))
+    return _choose(as_mask(mask, "mask"), as_operand(x, "x"), as_operand(y, "y"))
 
 
 def _choose(mask: Data, x: Any, y: Any) -> jax.Array:

@@ -11,6 +11,7 @@ from jax import lax
 from jtensor._arguments.casts import Cast, convert, fits, namespace, widened
 from jtensor._arguments.dtypes import BOOL, FLOAT, KIND, as_dtype, default_dtype, working_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error
+from jtensor._arguments.placement import build_on
 from jtensor._arguments.random_keys import as_key, typed_key
 from jtensor._arguments.shapes import as_shape, require_broadcasts_to
 from jtensor._arguments.types import Data, DeviceLike, DTypeLike, IntsLike, KeyLike, Operand, Shape
@@ -20,7 +21,6 @@ from jtensor._checking.storing import storable
 from jtensor._kernels import kernel
 from jtensor._numerics.elementwise import broadcast_as
 from jtensor._numerics.random_draws import normal, random_bits, uniform
-from jtensor._placing import build_on
 
 # A uniform draw meets a probability of this many times eps to one part in as many.
 _SMALL_IN_STEPS = 2**13

@@ -23,6 +23,7 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.errors import ArgumentTypeError, error, show, wrong_type
 from jtensor._arguments.host import host_cast, on_host
+from jtensor._arguments.placement import build_on
 from jtensor._arguments.shapes import (
     as_int,
     index_dtype,
@@ -33,7 +34,6 @@ from jtensor._arguments.shapes import (
 from jtensor._arguments.types import DeviceLike, DTypeLike, Operand, Size
 from jtensor._checking.storing import as_scalar
 from jtensor._kernels import kernel
-from jtensor._placing import build_on
 
 
 def arange(

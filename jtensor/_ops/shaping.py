@@ -62,8 +62,8 @@ def swap_axes(x: ArrayLike, axis1: IntLike, axis2: IntLike) -> jax.Array:
         (4, 3, 2)
     """
     x = as_array(x, "x")
-    first, second = as_axis(axis1, x.ndim, "axis1"), as_axis(axis2, x.ndim, "axis2")
-    order = list(range(x.ndim))
+    order = list(range(rank := x.ndim))
+    first, second = as_axis(axis1, rank, "axis1"), as_axis(axis2, rank, "axis2")
     order[first], order[second] = second, first
     return _permute(x, tuple(order))
 
@@ -152,12 +152,9 @@ def _join(join: Kernel, arrays: Sequence[ArrayLike], axis: IntLike, new_axes: in
         raise wrong_type("arrays", "a list or tuple of arrays", arrays)
     if not arrays:
         raise error(ValueError, "arrays must hold at least one array, got none")
-    parts, dtypes = [], set()
-    for array in arrays:
-        parts.append(part := as_array(array, "each of arrays"))
-        dtypes.add(part.dtype)
+    parts = [as_array(array, "each of arrays") for array in arrays]
     axis = as_axis(axis, parts[0].ndim + new_axes)
-    if len(dtypes) == 1:
+    if len(dtypes := {part.dtype for part in parts}) == 1:
         return join(parts, axis, dtypes.pop())
     dtype = promote(dtypes, "arrays")
     moved = [storable(part, dtype, f"arrays[{i}]", Cast.MOVE) for i, part in enumerate(parts)]

@@ -21,7 +21,7 @@ from jtensor._arguments.shapes import (
     require_broadcasts_to,
 )
 from jtensor._arguments.types import ArrayLike, Data, IntLike, Operand, Shape, Size
-from jtensor._arguments.windows import Ranges, Window, as_window, selected_shape
+from jtensor._arguments.windows import Ranges, as_window
 from jtensor._checking.indices import index_input, require_below
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
@@ -77,9 +77,9 @@ def slice_assign(x: ArrayLike, ranges: Ranges, values: Operand) -> jax.Array:
         Array([0., 5., 6., 0.], dtype=float32)
     """
     x = as_array(x, "x")
-    starts, window = as_window(ranges, x.shape)
+    window = as_window(ranges, x.shape)
     values, verdict = movable(values, x.dtype, "values")
-    return poisoned_write(_slice_assign(x, values, starts, window), verdict)
+    return poisoned_write(_slice_assign(x, values, *window), verdict)
 
 
 def narrow(x: ArrayLike, start: ArrayLike | int, length: IntLike, axis: IntLike) -> jax.Array:
@@ -188,21 +188,20 @@ def _strides(steps: tuple[int, ...]) -> tuple[builtins.slice, ...]:
     return tuple(builtins.slice(None, None, step) for step in steps)
 
 
-@kernel("window", layout=like_first)
-def _slice(x: jax.Array, starts: jax.Array, window: Window) -> jax.Array:
-    spans, steps = window
-    part = lax.dynamic_slice(
-        x, _start_indices(x, starts, spans), spans, allow_negative_indices=False
-    )
-    return part[_strides(steps)] if steps else part
+@kernel("spans", "steps", layout=like_first)
+def _slice(x: jax.Array, starts: jax.Array, spans: Shape, steps: tuple[int, ...]) -> jax.Array:
+    origin = _start_indices(x, starts, spans)
+    return lax.dynamic_slice(x, origin, spans, allow_negative_indices=False)[_strides(steps)]
 
 
-@kernel("window", layout=like_first)
-def _slice_assign(x: jax.Array, values: jax.Array, starts: jax.Array, window: Window) -> jax.Array:
-    (spans, steps), shape = window, selected_shape(window)
+@kernel("spans", "steps", layout=like_first)
+def _slice_assign(
+    x: jax.Array, values: jax.Array, starts: jax.Array, spans: Shape, steps: tuple[int, ...]
+) -> jax.Array:
+    shape = tuple(-(-span // abs(step)) for span, step in zip(spans, steps, strict=True))
     require_broadcasts_to(values.shape, shape, "values")
     values, origin = broadcast_as(values, x.dtype, shape), _start_indices(x, starts, spans)
-    if steps:
+    if any(step != 1 for step in steps):
         values = lax.dynamic_slice(x, origin, spans).at[_strides(steps)].set(values)
     return lax.dynamic_update_slice(x, values, origin, allow_negative_indices=False)
 
@@ -234,10 +233,8 @@ def _narrow_half_precision(
 def _narrow_assign(x: jax.Array, start: jax.Array, values: jax.Array, axis: int) -> jax.Array:
     shape = replace_size(x.shape, axis, values.shape[axis])
     require_broadcasts_to(values.shape, shape, "values")
-    start, values = (
-        saturate(start, index_dtype(x.shape[axis])),
-        broadcast_as(values, x.dtype, shape),
-    )
+    start = saturate(start, index_dtype(x.shape[axis]))
+    values = broadcast_as(values, x.dtype, shape)
     return lax.dynamic_update_slice_in_dim(x, values, start, axis, allow_negative_indices=False)
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jtensor._arguments.arrays import as_operand
+from jtensor._arguments.arrays import JAX_ARRAY, as_operand
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import (
     ALWAYS_AVAILABLE,
@@ -212,7 +212,7 @@ def erf(x: Operand) -> jax.Array:
 
 
 def _operand(x: Any, lowest_kind: int = FLOAT) -> Data:
-    if isinstance(x, jax.Array) and x.dtype in ALWAYS_AVAILABLE:
+    if isinstance(x, JAX_ARRAY) and x.dtype in ALWAYS_AVAILABLE:
         return x
     if (kind := NUMBER_TYPES.get(type(operand := as_operand(x, "x")))) is None:
         return operand

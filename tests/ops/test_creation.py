@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from harness import array, gradient
+from outcomes import assert_refused
 
 import jtensor as jt
 
@@ -28,3 +29,9 @@ def test_requires_grad():
     assert gradient(lambda x: jt.from_data([x[0], 1.0, x[0]]), x).tolist() == [2, 0, 0]
     with pytest.raises(ValueError, match="requires_grad=True needs a float"):
         jt.zeros(2, "int32", None, True)
+
+
+@pytest.mark.usefixtures("x32")
+def test_dims_must_fit_the_largest_shape():
+    lengths = array([1, 4], "int32")
+    assert_refused(ValueError, "got 4", lambda d: jt.fill_padded(d, 1.0, (3, 3)), lengths)

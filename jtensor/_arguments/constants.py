@@ -1,0 +1,71 @@
+"""Python numbers as kernel arguments, which lets a new value run without compiling.
+
+Copying a number to the device adds half to the time of a small eager call. So each is converted
+once, and one that eager calls keep passing stays on the device.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.backend import register_backend_cache
+from jax.extend.core import find_top_trace
+
+from jtensor._arguments.casts import Cast, convert, fits
+from jtensor._arguments.dtypes import INTEGER_RANGE
+from jtensor._arguments.types import Data
+
+# device_put takes as long as about this many of the copies that a call makes.
+_USES_BEFORE_KEEPING = 16
+# NumPy rounds numbers in these ranges once, and they need no further check.
+_SAFE_RANGES: dict[tuple[type, np.dtype], tuple[float, float]] = {
+    **{(int, dtype): limits for dtype, limits in INTEGER_RANGE.items()},
+    **{(kind, np.dtype(name)): (-(2**53), 2**53) for kind in (int, float) for name in "fd"},
+}
+with jax.core.eval_context():
+    _EAGER = find_top_trace(())
+
+
+def plain_scalar(value: Any, dtype: np.dtype) -> Data | None:
+    """A Python int or float in ``dtype``. None if it does not fit, or for any other value."""
+    return constant(value, dtype) if type(value) is float or type(value) is int else None
+
+
+def constant(value: float | tuple[int, ...], dtype: np.dtype) -> Any:
+    """As `plain_scalar`, for a number or a tuple of integers."""
+    entry = _Constant(value, dtype, not value and repr(value))
+    if find_top_trace(()) is not _EAGER:
+        return entry.on_host
+    if entry.on_device is not None and not entry.on_device.is_deleted():
+        return entry.on_device
+    entry.uses += 1
+    if entry.uses == _USES_BEFORE_KEEPING and entry.on_host is not None:
+        array = jax.device_put(entry.on_host)
+        # A copy from another device is slower than one from the host. A mesh commits the array,
+        # and with x64 off it may have been narrowed.
+        if array.devices() == set(jax.devices()) and not array.committed and array.dtype == dtype:
+            entry.on_device, entry.uses = array, 0
+    return entry.on_host
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+class _Constant:
+    def __init__(self, value: Any, dtype: np.dtype, _sign_of_zero: object) -> None:
+        """The last argument is only for the cache, to which -0.0 would equal 0.0."""
+        self.on_host = _converted(value, dtype)
+        self.on_device: jax.Array | None = None
+        self.uses = 0
+
+
+register_backend_cache(_Constant, "jtensor's constants")  # For jax.clear_caches.
+
+
+def _converted(value: Any, dtype: np.dtype) -> np.ndarray | None:
+    limits = _SAFE_RANGES.get((type(value), dtype))
+    if type(value) is tuple or (limits and limits[0] <= value <= limits[1]):
+        return np.array(value, dtype)
+    wide = np.asarray(value)
+    with np.errstate(all="ignore"):
+        is_held = wide.dtype != object and fits(wide, dtype, Cast.ROUND)
+        return np.asarray(convert(wide, dtype)) if is_held else None
