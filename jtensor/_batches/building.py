@@ -1,6 +1,6 @@
-"""Making batches on the host: read, plan, write and transfer. Nothing here compiles."""
+"""Making batches on the host: read, choose rows, write and transfer. Nothing here compiles."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -8,19 +8,33 @@ import numpy as np
 from jtensor._arguments.errors import error, show
 from jtensor._arguments.options import as_choice, as_flag
 from jtensor._arguments.shapes import MAX_RANK, as_size, require_allocatable
-from jtensor._arguments.types import ArrayLike, DeviceLike, IntLike, IntsLike
+from jtensor._arguments.types import (
+    ArrayLike,
+    DeviceLike,
+    DTypeLike,
+    IntLike,
+    IntsLike,
+    Nested,
+    Operand,
+)
 from jtensor._batches.batch import Batch
 from jtensor._batches.buckets import as_bucket_sizes
-from jtensor._batches.columns import Field
+from jtensor._batches.fields import Field
 from jtensor._batches.packing import plan_rows
-from jtensor._batches.planning import Plan, packed_plan, padded_plan
-from jtensor._batches.reading import Columns, Example, Keys, Options, Table, as_keys, read_table
+from jtensor._batches.reading import Limits, Reader, Table
 from jtensor._batches.segments import ID, NO_KEY
 from jtensor._batches.sources import Source
-from jtensor._batches.streaming import Reader, Stream
-from jtensor._batches.writing import DTypes, PadValues, transfer, write
+from jtensor._batches.streaming import Stream
+from jtensor._batches.writing import Layout, packed_layout, padded_layout, transfer, write
 from jtensor._ops.padding import SIDES
 
+Example: TypeAlias = Nested | Mapping[Any, Any]
+"""An array, a list, or a dict of fields."""
+Columns: TypeAlias = Mapping[Any, Any]
+"""For each key, that field of every example."""
+Keys: TypeAlias = str | Sequence[Hashable] | Set[Hashable]
+PadValues: TypeAlias = Operand | Mapping[Any, Operand]
+DTypes: TypeAlias = DTypeLike | Mapping[Any, DTypeLike | None]
 PaddedLength: TypeAlias = IntsLike | tuple[IntsLike | None, ...] | None
 Keep: TypeAlias = Literal["start", "end"]
 _MAX_LENGTH = 2**31 - 1
@@ -86,7 +100,7 @@ def pad_stack(
     if ragged_axes >= MAX_RANK:
         raise error(ValueError, f"ragged_axes must be below {MAX_RANK}, got {ragged_axes}")
     lengths, where = _by_segments_key(length), as_choice(side, SIDES, "side")
-    table = read_table(sequences, Options(as_keys(keys), length, value, dtype, ragged_axes))
+    table = Reader(keys, length, value, dtype, ragged_axes).read_all(sequences)
     limits = {
         key: _padded_sizes(each, table.extents[key].max(axis=0, initial=0).tolist())
         for key, each in lengths.items()
@@ -96,8 +110,10 @@ def pad_stack(
     rows = size if rows is None else as_size(rows, "rows")
     if rows < size:
         raise _too_few("rows", rows, size, rows)
-    plans = {key: padded_plan(table.extents[key], (rows, *limits[key]), where) for key in limits}
-    return transfer(write(table, table.join(), plans, _as_count(count, size, rows), value), device)
+    layouts = {k: padded_layout(table.extents[k], (rows, *limits[k]), where) for k in limits}
+    return transfer(
+        write(table, table.join(), layouts, _as_count(count, size, rows), value), device
+    )
 
 
 def pack(
@@ -152,18 +168,19 @@ def pack(
         >>> segments["source"].tolist(), segments["target"].tolist()
         ([[1, 1, 1, 2]], [[1, 2, 2]])
     """
-    limits = {key: _as_length(each) for key, each in _by_segments_key(length).items()}
-    table = read_table(sequences, Options(as_keys(keys), length, value, dtype))
-    table.fit({key: (size,) for key, size in limits.items()}, _part_to_keep(truncate, keep))
+    limits = _row_sizes(length, minimum=0)
+    table = Reader(keys, length, value, dtype).read_all(sequences)
+    table.fit(limits, _part_to_keep(truncate, keep))
     lengths = np.concatenate([table.extents[key] for key in limits], axis=1)
-    chosen, needed = plan_rows(lengths, tuple(limits.values()))
+    chosen, needed = plan_rows(lengths, sum(limits.values(), ()))
     rows = needed if rows is None else as_size(rows, "rows")
     if rows < needed:
         left_out = int(((chosen >= rows) & lengths.any(axis=1)).argmax())
         raise _too_few("rows", rows, needed, left_out, "; pack_batches starts another batch")
-    plans = _packed_plans(table, chosen, rows, limits)
     count = _as_count(count, len(lengths), len(lengths))
-    return transfer(write(table, table.join(), plans, count, value), device)
+    return transfer(
+        write(table, table.join(), _layouts(table, chosen, rows, limits), count, value), device
+    )
 
 
 def pack_batches(
@@ -228,9 +245,9 @@ def pack_batches(
         [[1 2 3 8]] [[1 1 1 2]]
         [[4 5 6 7]] [[1 1 1 1]]
     """
-    limits = {key: _as_length(each, 1) for key, each in _by_segments_key(length).items()}
+    limits = _row_sizes(length, minimum=1)
     row_count, to_skip = as_size(rows, "rows", 1), as_size(skip, "skip")
-    require_allocatable((row_count, max(limits.values())), ID)
+    require_allocatable((row_count, *max(limits.values())), ID)
     most = None if count is None else as_size(count, "count", 1)
     kept, split = _part_to_keep(truncate, keep), as_flag(split, "split")
     if split and kept:
@@ -238,24 +255,23 @@ def pack_batches(
     if split and len(limits) > 1:
         message = "split must be False where length has several fields, whose pieces would not pair"
         raise error(ValueError, f"{message} up, got True; raise length, or pass truncate=True")
-    options = Options(as_keys(keys), length, value, dtype)
-    reader = Reader(options, limits, kept, split)
-    stream, skipped = Stream(Source(sequences, options.keys), reader, row_count, most), 0
+    reader, skipped = Reader(keys, length, value, dtype), 0
+    stream = Stream(Source(sequences, reader.keys), reader, limits, kept, split)
 
     def next_batch() -> Batch | None:
         nonlocal skipped
-        while (chosen := stream.peek()) and skipped < to_skip:
+        while (chosen := stream.peek(row_count, most)) and skipped < to_skip:
             stream.advance()
             skipped += 1
         if skipped < to_skip:
             message = f"skip must be at most the stream's {skipped} batches, got {to_skip}"
             raise error(ValueError, f"{message}; to resume, make the same stream again")
-        if not chosen:
+        if chosen is None:
             return None
+        _require_count(stream.fields, most)
         table, joined, rows_of_examples = chosen
-        _require_count(reader.fields, most)
-        plans = _packed_plans(table, rows_of_examples, row_count, limits)
-        batch = transfer(write(table, joined, plans, most or 0, value), device)
+        layouts = _layouts(table, rows_of_examples, row_count, limits)
+        batch = transfer(write(table, joined, layouts, most or 0, value), device)
         stream.advance()
         return batch
 
@@ -277,10 +293,12 @@ def _as_length(length: Any, minimum: int = 0) -> int:
     return size
 
 
-def _packed_plans(
-    table: Table, chosen: np.ndarray, rows: int, limits: dict[Hashable, int]
-) -> dict[Hashable, Plan]:
-    return {k: packed_plan(table.extents[k][:, 0], chosen, (rows, n)) for k, n in limits.items()}
+def _row_sizes(length: Any, minimum: int) -> Limits:
+    return {key: (_as_length(each, minimum),) for key, each in _by_segments_key(length).items()}
+
+
+def _layouts(table: Table, chosen: np.ndarray, rows: int, limits: Limits) -> dict[Hashable, Layout]:
+    return {key: packed_layout(table.extents[key], (rows, *limits[key]), chosen) for key in limits}
 
 
 def _require_count(fields: list[Field], count: int | None) -> None:

@@ -32,22 +32,26 @@ def fill_row(
     The caller removes each example from ``waiting`` and ``line`` before it asks for the next.
     ``mean`` is the mean of the waiting lengths.
     """
+    if len(capacity) > 1:
+        return _fill_several_fields(waiting, line, capacity, mean)
     # A gap of two or three examples is the easiest to fill exactly.
-    room, gap = capacity, [2 * mean[0]] if len(capacity) == 1 else mean
+    return _fill_one_field(waiting, line, capacity[0], gap=2 * mean[0])
+
+
+def _fill_one_field(
+    waiting: Waiting, line: Collection[Lengths], capacity: int, gap: float
+) -> Iterator[Lengths]:
+    room = capacity
     while line:
-        lengths = next(iter(line))
-        left = tuple(map(sub, room, lengths))
-        if any(map(lt, left, gap)) and room != capacity and any(lengths):
+        (length,) = lengths = next(iter(line))
+        if length and room - length < gap and room != capacity:
             break
         yield lengths
-        room = left
-    if len(room) == 1:
-        yield from _fill_one_field(waiting, room[0])
-    else:
-        yield from _fill_several_fields(waiting, room, capacity, mean)
+        room -= length
+    yield from _fill_gap(waiting, room)
 
 
-def _fill_one_field(waiting: Waiting, room: int) -> Iterator[Lengths]:
+def _fill_gap(waiting: Waiting, room: int) -> Iterator[Lengths]:
     """Few long examples come before many short ones, which later rows will need."""
     if not room or not waiting:
         return
@@ -61,7 +65,7 @@ def _fill_one_field(waiting: Waiting, room: int) -> Iterator[Lengths]:
     longest = max((length for (length,) in waiting if length <= room), default=0)
     if longest > 0.8 * room:
         yield (longest,)
-        yield from _fill_one_field(waiting, room - longest)
+        yield from _fill_gap(waiting, room - longest)
     elif longest:
         yield from _subset_sum(waiting, room)
 
@@ -85,9 +89,17 @@ def _subset_sum(waiting: Waiting, room: int) -> Iterator[Lengths]:
 
 
 def _fill_several_fields(
-    waiting: Waiting, room: Lengths, capacity: Lengths, mean: Sequence[float]
+    waiting: Waiting, line: Collection[Lengths], capacity: Lengths, mean: Sequence[float]
 ) -> Iterator[Lengths]:
-    """Keep taking the one or two examples that leave the least room, above all in tight fields."""
+    room = capacity
+    while line:
+        lengths = next(iter(line))
+        left = tuple(map(sub, room, lengths))
+        if any(map(lt, left, mean)) and room != capacity and any(lengths):
+            break
+        yield lengths
+        room = left
+    # Then keep taking the one or two examples that leave the least room, above all in tight fields.
     demand = list(map(_share, mean, capacity))
     weights = np.array(list(map(_share, [(d / max(demand)) ** 4 for d in demand], capacity)))
     candidates: Iterable[Lengths] = waiting
