@@ -7,12 +7,12 @@ from typing import Any
 import jax
 import numpy as np
 
+from jtensor._arguments.arrays import as_scalar
 from jtensor._arguments.dtypes import parse_dtype
 from jtensor._arguments.errors import wrong_type
 from jtensor._arguments.foreign import is_tensorflow, is_torch
 from jtensor._arguments.host import ARRAY_TYPES, host_array, host_cast, on_host
 from jtensor._arguments.types import ArrayLike, DTypeLike, Operand
-from jtensor._checking.storing import as_scalar
 from jtensor._ops import creation
 
 __all__ = ["convert_like", "full_like", "ones_like", "zeros_like"]

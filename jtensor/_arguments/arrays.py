@@ -36,42 +36,52 @@ def as_array(value: object, name: str) -> Data:
     """Pass a JAX array through, and copy anything else into a dtype that JAX has."""
     if isinstance(value, JAX_ARRAY) and value.dtype in ALWAYS_AVAILABLE:
         return value
-    source = _array_source(value, name)
-    if isinstance(source, jax.Array):
-        return source
-    return host_cast(source, available(source.dtype), name)
+    source = _uncopied(value, name)
+    return (
+        host_cast(source, available(source.dtype), name) if type(source) is np.ndarray else source
+    )
 
 
 def as_source(value: Any, name: str, expected: str = NUMBER_OR_ARRAY) -> Data:
     """A JAX array, or a number or host values at their own width and not yet copied."""
-    if isinstance(value, JAX_ARRAY):
-        return value if value.dtype in ALWAYS_AVAILABLE else _array_source(value, name)
+    if isinstance(value, JAX_ARRAY) and value.dtype in ALWAYS_AVAILABLE:
+        return value
     if is_number(value):
         return np.asarray(value)
     if jax.export.is_symbolic_dim(value):
         return jnp.asarray(value)
-    return host_array(value, name, expected)
+    return _uncopied(value, name, expected)
 
 
-def _array_source(value: object, name: str) -> Data:
-    if isinstance(value, JAX_ARRAY):
+def _uncopied(value: object, name: str, expected: str = ARRAY_TYPES) -> Any:
+    """A 64-bit JAX array is fetched while x64 is off, so that it is checked before it narrows."""
+    if isinstance(value, jax.Array):
         require_known_dtype(value.dtype, name)
         if available(value.dtype) == value.dtype:
             return value
-    return host_array(value, name)
+    return host_array(value, name, expected)
+
+
+def as_scalar(value: Any, name: str) -> Any:
+    """As `as_source`, for a value that has no axes."""
+    if not isinstance(value, list | tuple):
+        value = as_source(value, name)
+        if value.ndim == 0:
+            return value
+    found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
+    raise error(ArgumentTypeError, f"{name} must be a scalar, got {found}")
 
 
 def as_operand(value: object, name: str) -> Any:
     """As `as_array`, but a Python number stays one until its dtype is known."""
     if type(value) in NUMBER_TYPES:
         return value
-    if isinstance(value, JAX_ARRAY):
-        return as_array(value, name)
-    return np.asarray(value).item() if is_number(value) else as_array(as_source(value, name), name)
+    source = as_source(value, name)
+    return source.item() if is_number(value) else as_array(source, name)
 
 
-def everyday_operands(x: Any, y: Any) -> tuple[jax.Array, Data] | None:
-    """The commonest pair, which needs no checks: floats, and their like or a plain number."""
+def float_operands(x: Any, y: Any) -> tuple[jax.Array, Data] | None:
+    """The pair that needs no checks: a float array, and one of its dtype or a Python number."""
     if isinstance(x, JAX_ARRAY) and (dtype := x.dtype) in _UP_TO_FLOAT32:
         if type(y) is float or type(y) is int:
             return None if (number := constant(y, FLOAT32)) is None else (x, number)
@@ -104,10 +114,10 @@ def as_template(value: Any, name: str) -> Any:
         return value
     if has_known_shape(value):
         return jax.ShapeDtypeStruct(tuple(value.shape), available(parse_dtype(value.dtype, name)))
-    source = _array_source(value, name)
-    if isinstance(source, jax.Array):
-        return source
-    return jax.ShapeDtypeStruct(source.shape, available(source.dtype))
+    source = _uncopied(value, name)
+    if type(source) is np.ndarray:
+        return jax.ShapeDtypeStruct(source.shape, available(source.dtype))
+    return source
 
 
 def without_gradient(values: Data) -> Data:

@@ -12,8 +12,8 @@ import numpy as np
 from jax.extend.backend import register_backend_cache
 from jax.extend.core import find_top_trace
 
-from jtensor._arguments.casts import Cast, convert, fits
 from jtensor._arguments.dtypes import INTEGER_RANGE
+from jtensor._arguments.host import host_cast
 from jtensor._arguments.types import Data
 
 # device_put takes as long as about this many of the copies that a call makes.
@@ -65,7 +65,7 @@ def _converted(value: Any, dtype: np.dtype) -> np.ndarray | None:
     limits = _SAFE_RANGES.get((type(value), dtype))
     if type(value) is tuple or (limits and limits[0] <= value <= limits[1]):
         return np.array(value, dtype)
-    wide = np.asarray(value)
-    with np.errstate(all="ignore"):
-        is_held = wide.dtype != object and fits(wide, dtype, Cast.ROUND)
-        return np.asarray(convert(wide, dtype)) if is_held else None
+    try:
+        return host_cast(np.asarray(value), dtype, "the number")
+    except ValueError:  # The caller knows the argument's name, and whether this is an error.
+        return None

@@ -15,9 +15,10 @@ from jtensor._arguments.casts import (
     misfit_message,
     number_as_float64,
 )
-from jtensor._arguments.dtypes import COMPLEX, FLOAT, KIND, available, default_dtype
+from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER, KIND, available, default_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error, show, wrong_type
 from jtensor._arguments.foreign import foreign_values, is_flax_variable, is_tensorflow, is_torch
+from jtensor._arguments.scalars import NUMBER_TYPES
 
 ARRAY_TYPES = "a JAX, NumPy, PyTorch or TensorFlow array"
 
@@ -29,7 +30,7 @@ def host_array(value: Any, name: str, expected: str = ARRAY_TYPES) -> np.ndarray
             raise wrong_type(name, ARRAY_TYPES, value, "; pass its .filled() values and a mask")
         array = np.asarray(value)
     elif isinstance(value, jax.Array):
-        array = _jax_values(value, name)
+        array = on_host(value, name)
     elif is_torch(value) or is_tensorflow(value):
         array = foreign_values(value, name)
     elif is_flax_variable(value):
@@ -37,15 +38,16 @@ def host_array(value: Any, name: str, expected: str = ARRAY_TYPES) -> np.ndarray
     else:
         convertible = isinstance(value, list | tuple | range | int | float | complex)
         raise wrong_type(name, expected, value, "; make one with from_data" * convertible)
-    return array if array.dtype in KIND else _with_known_dtype(array, name)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
+    require_known_dtype(array.dtype, name)
+    return array
 
 
-def on_host(source: Any, name: str) -> np.ndarray:
-    """Fetch an argument that has already been read, if it is a JAX array."""
-    return source if isinstance(source, np.ndarray) else _jax_values(source, name)
-
-
-def _jax_values(value: jax.Array, name: str) -> np.ndarray:
+def on_host(value: Any, name: str) -> np.ndarray:
+    """Fetch a JAX array. What is on the host already passes through."""
+    if not isinstance(value, jax.Array):
+        return value
     if isinstance(value, jax.core.Tracer):
         raise error(
             TypeError,
@@ -69,21 +71,10 @@ def require_known_dtype(dtype: Any, name: str) -> None:
         raise error(ArgumentTypeError, message)
 
 
-def _with_known_dtype(array: np.ndarray, name: str) -> np.ndarray:
-    if not array.dtype.isnative:
-        array = array.astype(array.dtype.newbyteorder("="))
-    require_known_dtype(array.dtype, name)
-    return array
-
-
-def number_kind(number: Any) -> int:
-    return next(k for k, kind in enumerate((bool, int, float, complex)) if isinstance(number, kind))
-
-
 def host_dtype(array: np.ndarray) -> np.dtype:
     """The dtype that host values get when none is asked for."""
     if array.dtype == object:
-        return default_dtype(max(map(number_kind, array.flat)))
+        return default_dtype(max(NUMBER_TYPES.get(type(each), INTEGER) for each in array.flat))
     return available(array.dtype)
 
 

@@ -94,10 +94,10 @@ def _replicated(sharding: Sharding) -> Sharding:
     """A whole copy in the working memory of each of a sharding's devices."""
     if isinstance(sharding, NamedSharding):
         return NamedSharding(sharding.mesh, PartitionSpec())
-    return _on_device(sharding)
+    return _not_offloaded(sharding)
 
 
-def _on_device(sharding: Sharding) -> Sharding:
+def _not_offloaded(sharding: Sharding) -> Sharding:
     return sharding.with_memory_kind("device") if _is_offloaded(sharding) else sharding
 
 
@@ -130,19 +130,19 @@ def _is_local(array: Any) -> bool:
 
 def _constrain(array: jax.Array, sharding: Any) -> jax.Array:
     """Inside a trace, JAX sets Explicit mesh axes, Auto ones and the memory each in its own way."""
-    offloaded, sharding = _is_offloaded(sharding), _on_device(sharding)
-    array = _moved(array, jax.memory.Space.Device)
+    offloaded, sharding = _is_offloaded(sharding), _not_offloaded(sharding)
+    array = _in_memory_space(array, jax.memory.Space.Device)
     if not _is_explicit(sharding):
         array = jax.lax.with_sharding_constraint(array, sharding)
     else:
-        array = jax.reshard(array, _restricted(sharding, sharding.mesh.explicit_axes))
+        array = jax.reshard(array, _only_axes(sharding, sharding.mesh.explicit_axes))
         if sharding.mesh.auto_axes:
-            auto = _restricted(sharding, sharding.mesh.auto_axes)
+            auto = _only_axes(sharding, sharding.mesh.auto_axes)
             array = jax.lax.with_sharding_constraint(array, auto)
-    return _moved(array, jax.memory.Space.Host) if offloaded else array
+    return _in_memory_space(array, jax.memory.Space.Host) if offloaded else array
 
 
-def _moved(array: jax.Array, space: Any) -> jax.Array:
+def _in_memory_space(array: jax.Array, space: Any) -> jax.Array:
     return array if jax.typeof(array).memory_space == space else jax.device_put(array, space)
 
 
@@ -151,13 +151,13 @@ def in_working_memory(function: Callable[..., jax.Array]) -> Callable[..., jax.A
 
     @functools.wraps(function)
     def moving(array: jax.Array, *others: Any) -> jax.Array:
-        result = function(_moved(array, jax.memory.Space.Device), *others)
-        return _moved(result, jax.typeof(array).memory_space)
+        result = function(_in_memory_space(array, jax.memory.Space.Device), *others)
+        return _in_memory_space(result, jax.typeof(array).memory_space)
 
     return moving
 
 
-def _restricted(sharding: NamedSharding, axes: tuple[Any, ...]) -> NamedSharding:
+def _only_axes(sharding: NamedSharding, axes: tuple[Any, ...]) -> NamedSharding:
     kept = [tuple(axis for axis in mesh_axes(entry) if axis in axes) for entry in sharding.spec]
     return sharding.update(spec=PartitionSpec(*(entry or None for entry in kept)))
 
@@ -191,7 +191,7 @@ def _build(
     if not _is_explicit(sharding):
         return _constrain(run(arrays), sharding)
     mesh = sharding.mesh.abstract_mesh
-    target = _restricted(NamedSharding(mesh, sharding.spec), mesh.explicit_axes)
+    target = _only_axes(NamedSharding(mesh, sharding.spec), mesh.explicit_axes)
     with jax.sharding.use_abstract_mesh(mesh):
         built = jax.sharding.auto_axes(run, axes=mesh.explicit_axes, out_sharding=target)(arrays)
         return _constrain(built, sharding)

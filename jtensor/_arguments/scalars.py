@@ -28,7 +28,7 @@ def is_weak(operand: Any) -> bool:
     return type(operand) in NUMBER_TYPES or getattr(operand, "weak_type", False)
 
 
-def is_scalar(operand: Any) -> bool:
+def is_weak_scalar(operand: Any) -> bool:
     """True for an operand that takes its dtype from the others."""
     return is_weak(operand) and getattr(operand, "ndim", 0) == 0
 

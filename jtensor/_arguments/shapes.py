@@ -92,9 +92,8 @@ def as_shape(values: Any, name: str) -> Shape:
         else:
             return tuple(values)
     shape = as_ints(values, name)
-    for size in shape:
-        if not at_least(size, 0):
-            raise error(ValueError, f"{name} must have no negative size, got {shape}")
+    if not all(at_least(size, 0) for size in shape):
+        raise error(ValueError, f"{name} must have no negative size, got {shape}")
     return shape
 
 
@@ -132,12 +131,11 @@ def replace_size(shape: tuple[Entry, ...], axis: int, *sizes: Entry) -> tuple[En
 
 def broadcast_shape(**shapes: Shape) -> Shape:
     try:
-        shape = jax.lax.broadcast_shapes(*shapes.values())
+        return jax.lax.broadcast_shapes(*shapes.values())
     except (TypeError, ValueError):
         found = " and ".join(map(str, shapes.values()))
         message = f"{' and '.join(shapes)} must broadcast together, got shapes {found}"
         raise error(ValueError, message) from None
-    return shape
 
 
 def require_broadcasts_to(shape: Shape, target: Shape, name: str) -> None:

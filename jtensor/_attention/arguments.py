@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import as_array
+from jtensor._arguments.arrays import as_array, as_scalar
 from jtensor._arguments.dtypes import BOOL, FLOAT, INTEGER, KIND, default_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error, wrong_type
 from jtensor._arguments.lists import as_integers
@@ -19,7 +19,7 @@ from jtensor._attention.visibility import FAR, POSITION, is_among_keys
 from jtensor._batches.segments import as_segments
 from jtensor._checking.indices import index_input
 from jtensor._checking.require import Verdict, require
-from jtensor._checking.storing import as_scalar, storable_scalar
+from jtensor._checking.storing import storable_scalar
 from jtensor._kernels import kernel
 from jtensor._numerics.closures import Closure, closure_of
 from jtensor._numerics.mapping import varying_like

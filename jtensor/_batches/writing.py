@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec, Sharding
 
+from jtensor._arguments.arrays import as_scalar
 from jtensor._arguments.errors import error, show
 from jtensor._arguments.host import host_cast, host_dtype, on_host
 from jtensor._arguments.placement import as_sharding, place, shard_count
@@ -18,7 +19,6 @@ from jtensor._batches.fields import Field
 from jtensor._batches.reading import Table, names
 from jtensor._batches.segments import ID, NO_KEY, for_each_key
 from jtensor._batches.tokenized import IGNORED_LABEL, LABEL_KEYS
-from jtensor._checking.storing import as_scalar
 
 
 class Layout(NamedTuple):

@@ -12,6 +12,7 @@ from jtensor._arguments.arrays import Tracer, without_gradient
 from jtensor._arguments.errors import called_function, error
 from jtensor._arguments.host import on_host
 from jtensor._arguments.shapes import is_symbolic
+from jtensor._arguments.views import host_view
 from jtensor._checking.reports import (
     checking,
     fill_in,
@@ -50,7 +51,7 @@ def require(
         verdict = _verdict(operands, test, settings)
         return verdict if checking.value is None else _marked(verdict, operands, kind, message)
     if all(map(_is_cheap_on_host, operands)):
-        arrays = np.broadcast_arrays(*map(_on_host, operands))
+        arrays = np.broadcast_arrays(*(on_host(each, "each operand") for each in operands))
         with np.errstate(all="ignore"):
             passed = np.asarray(test(*arrays, *settings))
         if passed.all():
@@ -58,9 +59,9 @@ def require(
         failing = [array.flat[passed.argmin()] for array in arrays]
     else:
         operands = [_for_device(each) for each in operands]
-        if _on_host(_run_now(_all_pass, operands, test, settings)):
+        if on_host(_run_now(_all_pass, operands, test, settings), "the check"):
             return None
-        failing = list(map(_on_host, _run_now(_first_failing, operands, test, settings)))
+        failing = jax.device_get(_run_now(_first_failing, operands, test, settings))
     raise error(kind, fill_in(message, dict(enumerate(failing))))
 
 
@@ -68,16 +69,12 @@ def _marked(
     verdict: jax.Array, operands: list[Any], kind: type[Exception], message: str
 ) -> jax.Array:
     """Leave the check in the traced program, for `checked` to find."""
-    from jtensor._checking.marker import marker  # Needs jax.extend, which is slow to import.
+    from jtensor._checking.marker import marker  # Only `checked` needs its imports.
 
     record, check = recorded(verdict, operands, kind, called_function(), message)
     # This leaves the verdict as it is, but makes it depend on the marker. Differentiating a scan in
     # JAX 0.10 drops an equation whose result is unused, even if it has an effect.
     return verdict | (marker.bind(record, check=check)[0] == 0)
-
-
-def _on_host(operand: Any) -> Any:
-    return on_host(operand, "each operand") if isinstance(operand, jax.Array) else operand
 
 
 def _run_now(check: Kernel, *arguments: Any) -> Any:
@@ -92,8 +89,7 @@ def _run_now(check: Kernel, *arguments: Any) -> Any:
 def _is_cheap_on_host(operand: Any) -> bool:
     if not isinstance(operand, jax.Array):
         return True
-    platforms = [each.platform for each in operand.devices()]
-    return operand.size <= _HOST_ELEMENTS and platforms == ["cpu"] and operand.is_fully_addressable
+    return operand.size <= _HOST_ELEMENTS and host_view(operand) is not None
 
 
 def _for_device(operand: Any) -> Any:

@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from jtensor._arguments.arrays import JAX_ARRAY, as_array, as_source
+from jtensor._arguments.arrays import JAX_ARRAY, as_array, as_scalar, as_source
 from jtensor._arguments.casts import Cast, always_fits, extremes_fit, fits, misfit_message
 from jtensor._arguments.constants import plain_scalar
 from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.host import host_cast
-from jtensor._arguments.scalars import is_number, is_scalar
+from jtensor._arguments.scalars import is_number, is_weak_scalar
 from jtensor._arguments.types import Data
 from jtensor._checking.require import Verdict, require
 
@@ -40,22 +40,16 @@ def storable_scalar(value: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdi
     return storable(value if is_number(value) else as_scalar(value, name), dtype, name)
 
 
-def as_scalar(value: Any, name: str) -> Any:
-    if not isinstance(value, list | tuple):
-        value = as_source(value, name)
-        if value.ndim == 0:
-            return value
-    found = f"shape {value.shape}" if hasattr(value, "shape") else type(value).__name__
-    raise error(ArgumentTypeError, f"{name} must be a scalar, got {found}")
-
-
 def movable(
     values: Any, dtype: np.dtype, name: str, mask: Data | None = None, selects: bool = True
 ) -> tuple[Data, Verdict]:
-    """As `storable`, for values that are moved; with a mask, only where it is ``selects``."""
+    """As `storable`, for values that must arrive unchanged: no integer may be rounded.
+
+    With a mask, only the values at which it equals ``selects`` are checked.
+    """
     if isinstance(values, JAX_ARRAY) and values.dtype == dtype:
         return values, None
-    if is_number(values) or is_scalar(values):
+    if is_number(values) or is_weak_scalar(values):
         return storable(values, dtype, name)
     source = as_source(values, name)
     if source.ndim and KIND[source.dtype] >= FLOAT and KIND[dtype] <= INTEGER:

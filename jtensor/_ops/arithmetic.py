@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import as_operand, as_operands, everyday_operands
+from jtensor._arguments.arrays import as_operand, as_operands, float_operands
 from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import (
     BOOL,
@@ -85,7 +85,7 @@ def mul(x: Operand, y: Operand) -> jax.Array:
         >>> jt.mul(jnp.array([0.001, 0], "float16"), 1e5).tolist()
         [100.0625, 0.0]
     """
-    if x is y and everyday_operands(x, y):
+    if x is y and float_operands(x, y):
         return _square(x)
     return _apply(_mul, x, y)
 
@@ -127,7 +127,7 @@ def pow(x: Operand, y: Operand) -> jax.Array:
         Array([ 8, 27], dtype=int32)
     """
     is_large_and_odd = isinstance(y, int | float) and abs(y) > 2**24 and y % 2 == 1
-    if not is_large_and_odd and (pair := everyday_operands(x, y)):
+    if not is_large_and_odd and (pair := float_operands(x, y)):
         return _float_pow(*pair, None, pair[0].dtype)
     base, exponent = as_operand(x, "x"), as_operand(y, "y")
     if kind_of(base) >= FLOAT and kind_of(exponent) == INTEGER and hasattr(exponent, "dtype"):
@@ -183,7 +183,7 @@ def minimum(x: Operand, y: Operand) -> jax.Array:
 
 def _apply(operation: Kernel, x: Any, y: Any) -> jax.Array:
     """Run a kernel in the operands' common dtype, and check what could go wrong in it."""
-    if pair := everyday_operands(x, y):
+    if pair := float_operands(x, y):
         return operation(*pair)
     x, y, dtype = as_operands(x, y)
     dtype = inexact_dtype(dtype) if operation is _div else dtype

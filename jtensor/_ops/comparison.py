@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import as_array, as_source, everyday_operands
+from jtensor._arguments.arrays import as_array, as_source, float_operands
 from jtensor._arguments.casts import (
     convert,
     integer_bounds,
@@ -32,7 +32,7 @@ from jtensor._arguments.dtypes import (
     require_real,
     working_dtype,
 )
-from jtensor._arguments.scalars import NUMBER_TYPES, is_number, is_scalar, kind_of
+from jtensor._arguments.scalars import NUMBER_TYPES, is_number, is_weak_scalar, kind_of
 from jtensor._arguments.shapes import broadcast_shape
 from jtensor._arguments.types import Data, Operand
 from jtensor._kernels import kernel
@@ -138,7 +138,7 @@ def less_equal(x: Operand, y: Operand) -> jax.Array:
 
 def _compare(relation: Relation, x: Any, y: Any) -> jax.Array:
     # Beside half precision, a number must still be rounded.
-    if (pair := everyday_operands(x, y)) and (pair[1] is y or x.dtype == FLOAT32):
+    if (pair := float_operands(x, y)) and (pair[1] is y or x.dtype == FLOAT32):
         return _compare_arrays(*pair, relation)
     x, y = _as_operand(x, "x", relation), _as_operand(y, "y", relation)
     if (is_number(x) or _is_too_wide(x)) and (is_number(y) or _is_too_wide(y)):
@@ -200,7 +200,7 @@ def _integer_dtype(dtype: np.dtype) -> np.dtype:
 
 def _rounded_for(side: Data, other: Data) -> Data:
     """Round a weakly typed scalar to the dtype of a float array, as a Python number is."""
-    rounds = is_scalar(side) and not is_scalar(other) and KIND[other.dtype] >= FLOAT
+    rounds = is_weak_scalar(side) and not is_weak_scalar(other) and KIND[other.dtype] >= FLOAT
     return _rounded_on_device(side, other.dtype) if rounds else side
 
 

@@ -9,9 +9,9 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.sharding import Sharding
 
-from jtensor._arguments.arrays import Tracer, as_array, as_template
+from jtensor._arguments.arrays import JAX_ARRAY, Tracer, as_array, as_template
 from jtensor._arguments.casts import Cast, convert
-from jtensor._arguments.dtypes import as_dtype
+from jtensor._arguments.dtypes import ALWAYS_AVAILABLE, as_dtype
 from jtensor._arguments.errors import error
 from jtensor._arguments.host import host_array
 from jtensor._arguments.placement import as_sharding, place
@@ -39,6 +39,9 @@ def astype(x: Operand, dtype: DTypeLike) -> jax.Array:
         Array([ 2, -2], dtype=int8)
     """
     dtype = as_dtype(dtype)
+    if isinstance(x, JAX_ARRAY) and x.dtype in ALWAYS_AVAILABLE:
+        # The check comes second, so that it overlaps with the kernel.
+        return poisoned(cast(x, dtype), storable(x, dtype, "x", Cast.TRUNCATE)[1])
     x, verdict = storable(x, dtype, "x", Cast.TRUNCATE)
     return poisoned(cast(x, dtype), verdict)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import as_template, without_gradient
+from jtensor._arguments.arrays import as_scalar, as_template, without_gradient
 from jtensor._arguments.dtypes import FLOAT, KIND, as_dtype, default_dtype
 from jtensor._arguments.errors import ArgumentTypeError, error, show
 from jtensor._arguments.host import host_cast, host_dtype
@@ -29,7 +29,7 @@ from jtensor._arguments.types import (
 )
 from jtensor._checking.indices import index_input, require_at_most
 from jtensor._checking.poison import poisoned
-from jtensor._checking.storing import as_scalar, storable, storable_scalar
+from jtensor._checking.storing import storable, storable_scalar
 from jtensor._kernels import kernel
 from jtensor._numerics.elementwise import broadcast_as, placed_like
 from jtensor._ops.conversion import cast

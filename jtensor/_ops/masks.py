@@ -8,7 +8,7 @@ import numpy as np
 
 from jtensor._arguments.arrays import as_array, as_mask, as_operand
 from jtensor._arguments.dtypes import promote
-from jtensor._arguments.scalars import arithmetic_dtype, is_scalar
+from jtensor._arguments.scalars import arithmetic_dtype, is_weak_scalar
 from jtensor._arguments.shapes import broadcast_shape, require_broadcasts_to
 from jtensor._arguments.types import ArrayLike, Data, Operand
 from jtensor._checking.poison import poisoned, poisoned_write
@@ -39,7 +39,7 @@ def where(mask: ArrayLike | bool, x: Operand, y: Operand) -> jax.Array:
 
 
 def _choose(mask: Data, x: Any, y: Any) -> jax.Array:
-    arrays = [operand.dtype for operand in (x, y) if not is_scalar(operand)]
+    arrays = [operand.dtype for operand in (x, y) if not is_weak_scalar(operand)]
     if len(arrays) == 2 and arrays[0] == arrays[1]:
         return _where(mask, x, y, arrays[0])
     dtype = promote(arrays, "x and y") if arrays else arithmetic_dtype((x, y), "x and y")

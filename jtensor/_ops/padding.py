@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.arrays import as_array, as_template
 from jtensor._arguments.casts import convert
@@ -171,9 +172,9 @@ def _as_widths(widths: Any, rank: int) -> Widths:
     if not isinstance(widths, list | tuple) and getattr(widths, "ndim", None) != 2:
         raise wrong_type("widths", expected, widths)
     if len(widths) == rank:
-        pairs = tuple([as_shape(pair, "widths") for pair in widths])
+        pairs: Any = tuple([as_shape(pair, "widths") for pair in widths])
         if all(len(pair) == 2 for pair in pairs):
-            return tuple([(before, after) for before, after in pairs])
+            return pairs
     raise error(ValueError, f"widths must be {expected}, got {show(widths)}")
 
 
@@ -214,14 +215,16 @@ def _pad(x: jax.Array, value: jax.Array, widths: Widths) -> jax.Array:
 _pad_constant = jax.custom_jvp(lax.pad, nondiff_argnums=(2,))
 
 
-@_pad_constant.defjvp
+@functools.partial(_pad_constant.defjvp, symbolic_zeros=True)
 def _pad_constant_jvp(config: Any, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """``lax.pad`` would find the value's gradient as a difference of two sums, which cancels."""
-    dx, d_value = tangents
-    padded = lax.pad(dx, np.zeros((), dx.dtype), config)
-    inside = lax.pad(jnp.ones(dx.shape, bool), False, config)
-    tangent = jnp.where(inside, padded, broadcast_as(d_value, dx.dtype, padded.shape))
-    return _pad_constant(*primals, config), tangent
+    (x, value), (dx, d_value) = primals, tangents
+    dx = jnp.zeros_like(x) if isinstance(dx, SymbolicZero) else dx
+    tangent = lax.pad(dx, np.zeros((), x.dtype), config)
+    if not isinstance(d_value, SymbolicZero):
+        inside = lax.pad(jnp.ones(x.shape, bool), False, config)
+        tangent = jnp.where(inside, tangent, broadcast_as(d_value, x.dtype, tangent.shape))
+    return _pad_constant(x, value, config), tangent
 
 
 @kernel("shape", "name")
@@ -236,38 +239,30 @@ def _pad_constant_like(
 @kernel("widths", "mode")
 def _pad_with_copies(x: jax.Array, widths: Widths, mode: str) -> jax.Array:
     _require_allocatable(x, widths)
-    padded_axes = [axis for axis, pair in enumerate(widths) if pair != (0, 0)]
-    for axis in padded_axes:
-        if not at_least(x.shape[axis], 1):
-            message = f"axis {axis} must have elements for mode {mode!r} to copy, got {x.shape}"
-            raise error(ValueError, message)
 
     def copy(x: jax.Array) -> jax.Array:
-        for axis in padded_axes:
-            before, after = widths[axis]
-            head = _margin(x, -before, before, axis, mode)
-            x = lax.concatenate([head, x, _margin(x, x.shape[axis], after, axis, mode)], axis)
+        for axis, pair in enumerate(widths):
+            x = x if pair == (0, 0) else _pad_axis(x, axis, *pair, mode)
         return x
 
     return with_float32_gradient(functools.partial(copy_bits, copy), x)
 
 
-def _margin(x: jax.Array, start: Size, width: Size, axis: int, mode: str) -> jax.Array:
-    """The copies at ``width`` positions from ``start``, which adjoin one end of the axis."""
+def _pad_axis(x: jax.Array, axis: int, before: Size, after: Size, mode: str) -> jax.Array:
     size = x.shape[axis]
-    if is_symbolic(size) or is_symbolic(width) or (mode != "edge" and width >= size):
+    if not at_least(size, 1):
+        message = f"axis {axis} must have elements for mode {mode!r} to copy, got {x.shape}"
+        raise error(ValueError, message)
+    # jnp.pad needs known sizes, and compiles a slice for each time that a margin repeats the axis.
+    is_known = not any(map(is_symbolic, (*x.shape, before, after)))
+    if is_known and (mode == "edge" or max(before, after) < size):
+        return jnp.pad(x, replace_size(((0, 0),) * x.ndim, axis, (before, after)), mode)
+
+    def margin(start: Size, width: Size) -> jax.Array:
         positions = lax.iota(index_dtype(size + width), width) + start
         return jnp.take(x, _sources(positions, size, mode), axis, mode="clip")
-    # Slices, where they suffice, spare the gradient a scatter.
-    before = start != size
-    if mode == "edge":
-        edge = lax.index_in_dim(x, 0 if before else size - 1, axis)
-        return jnp.broadcast_to(edge, replace_size(x.shape, axis, width))
-    if mode == "wrap":
-        first = size - width if before else 0
-        return lax.slice_in_dim(x, first, first + width, axis=axis)
-    first = 1 if before else size - 1 - width
-    return jnp.flip(lax.slice_in_dim(x, first, first + width, axis=axis), axis)
+
+    return lax.concatenate([margin(-before, before), x, margin(size, after)], axis)
 
 
 def _sources(positions: jax.Array, size: Size, mode: str) -> jax.Array:

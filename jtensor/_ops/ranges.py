@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import Tracer
+from jtensor._arguments.arrays import Tracer, as_scalar
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import (
     BOOL,
@@ -32,7 +32,6 @@ from jtensor._arguments.shapes import (
     traced_size,
 )
 from jtensor._arguments.types import DeviceLike, DTypeLike, Operand, Size
-from jtensor._checking.storing import as_scalar
 from jtensor._kernels import kernel
 
 
