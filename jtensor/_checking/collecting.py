@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -28,8 +28,8 @@ class TracedCall:
         def arrays() -> list[Any]:
             leaves, self._tree = jax.tree.flatten(call())
             # Equinox lets a function return anything.
-            self._static = [None if _is_traced(leaf) else leaf for leaf in leaves]
-            return [leaf for leaf in leaves if _is_traced(leaf)]
+            self._static = [None if _is_array(leaf) else leaf for leaf in leaves]
+            return [leaf for leaf in leaves if _is_array(leaf)]
 
         self.jaxpr = jax.make_jaxpr(arrays)()
         self.refs = [each for each in self.jaxpr.consts if isinstance(each, jax.Ref)]
@@ -62,14 +62,16 @@ def _restored(new: jax.Array, old: jax.Array, undo: jax.Array) -> jax.Array:
     return jnp.where(undo, in_device_memory(old), new)
 
 
-def _is_traced(leaf: Any) -> bool:
+def _is_array(leaf: Any) -> bool:
     return isinstance(leaf, jax.Array | jax.core.Tracer)
 
 
+def is_inexact(aval: Any) -> bool:
+    return jnp.issubdtype(getattr(aval, "dtype", bool), jnp.inexact)
+
+
 def may_be_nan(value: Any) -> bool:
-    return not isinstance(value, jax.Ref) and jnp.issubdtype(
-        getattr(jax.typeof(value), "dtype", bool), jnp.inexact
-    )
+    return not isinstance(value, jax.Ref) and is_inexact(jax.typeof(value))
 
 
 def is_nan(value: Any) -> jax.Array:
@@ -78,12 +80,6 @@ def is_nan(value: Any) -> jax.Array:
 
 def any_nan(values: Values) -> jax.Array:
     return jnp.array([is_nan(each).any() for each in values if may_be_nan(each)], bool).any()
-
-
-class _Site(NamedTuple):
-    check: Check
-    mapped_axes: int
-    path: EquationPath
 
 
 class _Collector(Interpreter):
@@ -95,7 +91,7 @@ class _Collector(Interpreter):
     def __init__(self, strict: bool, dry_run: bool) -> None:
         super().__init__(dry_run)
         self._strict = strict
-        self.sites: list[_Site] = []
+        self._explainers: list[Callable[[np.ndarray], Exception]] = []
 
     def watches(self, path: EquationPath) -> bool:
         return path[-1].primitive is marker or (self._strict and bool(user_read(path)))
@@ -117,12 +113,16 @@ class _Collector(Interpreter):
         return evaluate(equation, operands), self.earliest(records)
 
     def _numbered(self, records: jax.Array, check: Check, path: EquationPath) -> jax.Array:
-        """One record of the common length, whose code counts the sites from 1."""
-        self.sites.append(_Site(check, records.ndim - 1, path))
+        """One record of the common length, whose code numbers the checks from 1."""
+        mapped_axes = records.ndim - 1
+        self._explainers.append(lambda rest: add_source(*check.exception(rest, mapped_axes), path))
         words = first_record(records)
-        code = words[:1] * np.uint32(len(self.sites))
+        code = words[:1] * np.uint32(len(self._explainers))
         blank = np.zeros(self.record_words, np.uint32)
         return jnp.concatenate([code, words[1:], blank])[: self.record_words]
+
+    def explain(self, record: np.ndarray) -> Exception:
+        return self._explainers[record[0] - 1](record[1:])
 
 
 def _construct(equation: Any) -> str:
@@ -153,12 +153,5 @@ def run_checks(
 ) -> tuple[Outcome, Any]:
     collector = _Collector(strict, dry_run)
     results, record, has_nan = call.run(collector, finds_nan)
-    sites = collector.sites
-
-    def explain(record: np.ndarray) -> Exception:
-        check, mapped_axes, path = sites[record[0] - 1]
-        error, position = check.exception(record[1:], mapped_axes)
-        return add_source(error, path, position)
-
     words = jnp.concatenate([has_nan.astype(np.uint32)[None], record])
-    return Outcome(words, explain), call.result(results)
+    return Outcome(words, collector.explain), call.result(results)

@@ -233,14 +233,6 @@ _READING_MODULES = ("indexing", "array_methods")
 REF_INDEXING = "indexing a Ref"
 
 
-class Index(NamedTuple):
-    """A read of ``width`` elements from ``start``, along an axis of ``size``."""
-
-    start: Any
-    width: int
-    size: int
-
-
 def default_read(path: EquationPath) -> str | None:
     """The name of the read that made an equation, unless JAX made it or it has a chosen mode."""
     equation = path[-1]
@@ -269,24 +261,24 @@ def _has_chosen_mode(equation: Any) -> bool:
     return not (fill != fill or fill == default)
 
 
-def indices_of(equation: Any, operands: Values) -> Iterator[Index]:
-    """One for each axis that a `default_read` indexes."""
+def indices_of(equation: Any, operands: Values) -> Iterator[tuple[Any, int, int]]:
+    """For each axis that a `default_read` indexes: the start, the width read, and the size."""
     params, shape = equation.params, equation.invars[0].aval.shape
     if equation.primitive is lax.dynamic_slice_p:
-        yield from map(Index, operands[1:], params["slice_sizes"], shape)
+        yield from zip(operands[1:], params["slice_sizes"], shape, strict=True)
     elif equation.primitive is lax.gather_p:
         starts = jnp.unstack(jnp.asarray(operands[1]), axis=-1)
         for axis, start in zip(params["dimension_numbers"].start_index_map, starts, strict=True):
-            yield Index(start, params["slice_sizes"][axis], shape[axis])
+            yield start, params["slice_sizes"][axis], shape[axis]
     else:
         for view in params["tree"].unflatten(operands[-params["tree"].num_leaves :]):
             # A reshape or a transpose of a Ref has no indices.
             for axis, index in enumerate(getattr(view, "indices", ())):
                 size = view.shape[axis]
                 if not hasattr(index, "stride"):
-                    yield Index(index, 1, size)
+                    yield index, 1, size
                 elif index.size:
-                    yield Index(index.start, (index.size - 1) * index.stride + 1, size)
+                    yield index.start, (index.size - 1) * index.stride + 1, size
 
 
 # Flax

@@ -30,7 +30,9 @@ class Interpreter(abc.ABC):
     """Threads a record through calls and control flow. A subclass says what is a failure."""
 
     record_words: int
+    """The length of a record."""
     stops_loops: bool
+    """Whether a failure ends a ``while_loop``."""
     shared: jax.Array | None = None
     """An array that `visit` needs at every depth. ``shard_map`` cannot close over one."""
 
@@ -92,13 +94,13 @@ class Interpreter(abc.ABC):
         return self.run(call[0], path, call[1]) if call else self.visit(path, operands)
 
     def earliest(self, records: list[jax.Array]) -> jax.Array:
-        """In one step, since XLA is slow to compile a long chain of selects."""
+        """The first failure, in one reduction: XLA is slow to compile a long chain of selects."""
         if len(records) < 2:
-            return _earlier(records[0], self.passed()) if records else self.passed()
-        return first_record(jnp.stack([self.passed(), *records]))[: self.record_words]
+            return _earlier(records[0], self.blank_record()) if records else self.blank_record()
+        return first_record(jnp.stack([self.blank_record(), *records]))[: self.record_words]
 
-    def passed(self) -> jax.Array:
-        """A blank record. Inside ``shard_map`` it varies, so that all records have one type."""
+    def blank_record(self) -> jax.Array:
+        """Says that nothing failed. Inside ``shard_map`` it varies, as the other records do."""
         record = jnp.zeros(self.record_words, np.uint32)
         manual = jax.sharding.get_abstract_mesh().manual_axes
         return lax.pcast(record, manual, to="varying") if manual else record
@@ -127,7 +129,7 @@ class Interpreter(abc.ABC):
             results, record = self.run(body, path, [*constants, *state[0], *slices])
             return (results[:carried], _earlier(state[1], record)), results[carried:]
 
-        initial = (operands[len(constants) : unscanned], self.passed())
+        initial = (operands[len(constants) : unscanned], self.blank_record())
         options = {name: equation.params[name] for name in ("length", "reverse", "unroll")}
         (carry, record), stacked = lax.scan(step, initial, operands[unscanned:], **options)
         return [*carry, *stacked], record
@@ -154,7 +156,9 @@ class Interpreter(abc.ABC):
                 return state[0] & (state[2][0] == 0)
             return state[0]
 
-        return lax.while_loop(continues, step, with_condition(operands[end:], self.passed()))[1:]
+        return lax.while_loop(continues, step, with_condition(operands[end:], self.blank_record()))[
+            1:
+        ]
 
     def _shard_map(self, path: EquationPath, operands: Values) -> Step:
         params = path[-1].params
@@ -199,6 +203,7 @@ def _same_rank(outer: Values, inner: Values) -> int:
 
 
 def _behind_barrier(values: Values) -> Values:
+    """Keep XLA from merging an inlined ``remat`` with the forward pass that it repeats."""
     arrays = {index: value for index, value in enumerate(values) if isinstance(value, jax.Array)}
     arrays = lax.optimization_barrier(arrays)
     return [arrays.get(index, value) for index, value in enumerate(values)]

@@ -18,7 +18,14 @@ from jax import lax
 from jax.extend.core import Literal
 
 from jtensor._arguments.placement import in_working_memory
-from jtensor._checking.collecting import Outcome, TracedCall, any_nan, is_nan, may_be_nan
+from jtensor._checking.collecting import (
+    Outcome,
+    TracedCall,
+    any_nan,
+    is_inexact,
+    is_nan,
+    may_be_nan,
+)
 from jtensor._checking.internals import EquationPath, Values, descendants
 from jtensor._checking.interpreter import Interpreter, Step, evaluate
 from jtensor._checking.marker import marker
@@ -63,7 +70,7 @@ class _Patcher(Interpreter):
         if equation.primitive.name in _PASS_NAN_ON:
             literals = [atom.val for atom in equation.invars if isinstance(atom, Literal)]
             return any(np.any(each != each) for each in literals)
-        return equation.primitive is marker or any(_is_inexact(v.aval) for v in equation.outvars)
+        return equation.primitive is marker or any(is_inexact(v.aval) for v in equation.outvars)
 
     def enter(self, path: EquationPath, operands: Values) -> Step:
         """A construct with no line of the user's inside is one site, which compiles faster."""
@@ -76,10 +83,10 @@ class _Patcher(Interpreter):
     def visit(self, path: EquationPath, operands: Values) -> Step:
         equation, records = path[-1], []
         if equation.primitive is marker:
-            return operands, self.passed()
+            return operands, self.blank_record()
         results = list(evaluate(equation, operands))
         # What is still NaN without NaN in the operands is this operation's own.
-        own = results if equation.effects else evaluate(equation, list(map(_cleaned, operands)))
+        own = results if equation.effects else evaluate(equation, list(map(_without_nan, operands)))
         for index, result in enumerate(results):
             if may_be_nan(result) and np.size(result):
                 self._sites.append(_Site(path, np.shape(result)))
@@ -91,11 +98,7 @@ class _Patcher(Interpreter):
         return results, self.earliest(records)
 
 
-def _is_inexact(aval: Any) -> bool:
-    return jnp.issubdtype(getattr(aval, "dtype", bool), jnp.inexact)
-
-
-def _cleaned(operand: Any) -> Any:
+def _without_nan(operand: Any) -> Any:
     is_computed = isinstance(operand, jax.core.Tracer) and may_be_nan(operand)
     return _with_ones(operand, is_nan(operand)) if is_computed else operand
 
@@ -165,7 +168,7 @@ def find_origin(call: TracedCall) -> Outcome:
         operation = jtensor_function(path) or path[-1].params.get("name", path[-1].primitive.name)
         message += f"; it first appears in the result of {operation.lstrip('_')}"
         position = tuple(map(int, np.unravel_index(flat_index, shape)))
-        return add_source(FloatingPointError(message), path, position)
+        return add_source(FloatingPointError(message), position, path)
 
     was_given = any_nan(call.jaxpr.consts).astype(np.uint32)
     return Outcome(jnp.concatenate([np.ones(2, np.uint32), was_given[None], record]), explain)

@@ -6,6 +6,7 @@ import inspect
 import types
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -32,9 +33,15 @@ class Settings(NamedTuple):
         return {key: each for key, each in self.jit_options.items() if not key.startswith(prefixes)}
 
 
-class Programs(NamedTuple):
-    """Jitted, lowered or compiled functions of the user's arguments."""
+@dataclass(frozen=True)
+class Programs:
+    """The programs of a checked function, all jitted, traced, lowered or compiled.
 
+    It stands in for JAX's stages: any other attribute is that of the program that gives the result.
+    """
+
+    narrowed: tuple[type, ...]
+    """The types of argument that ``jit`` would convert to 32 bits."""
     undonated: Any
     """Gives the outcome of the checks, and the result."""
     donating: Any = None
@@ -43,8 +50,45 @@ class Programs(NamedTuple):
     """Gives the outcome, or None if side effects rule out running the function twice."""
     nan_search: Any = None
 
-    def map(self, function: Function) -> "Programs":
-        return Programs(*(None if each is None else function(each) for each in self))
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.donating or object.__getattribute__(self, "undonated"), name)
+
+    def _map(self, function: Function) -> "Programs":
+        programs = self.undonated, self.donating, self.checks_only, self.nan_search
+        return Programs(self.narrowed, *(each and function(each) for each in programs))
+
+    def trace(self, /, *args: Any, **kwargs: Any) -> "Programs":
+        return self._map(lambda each: each.trace(*args, **kwargs))
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> "Programs":
+        return self._map(lambda each: each.lower(*args, **kwargs))
+
+    def compile(self, /, *args: Any, **kwargs: Any) -> "Programs":
+        def now_or_when_needed(lowered: Any) -> Function:
+            compiled = functools.cache(lambda: lowered.compile(*args, **kwargs))
+            if lowered is self.checks_only or lowered is (self.donating or self.undonated):
+                return compiled()
+            return lambda *arguments, **keywords: compiled()(*arguments, **keywords)
+
+        return self._map(now_or_when_needed)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        _require_intact(jax.tree.leaves((args, kwargs)), self.narrowed)
+        return self.run(args, kwargs)
+
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if jax.debug_nans.value:
+            with jax.debug_nans(False):
+                return self.run(args, kwargs)
+        main = self.undonated
+        if self.checks_only and (outcome := self.checks_only(*args, **kwargs)):
+            _raise_if_failed(outcome, None)
+            main = self.donating
+        outcome, result = main(*args, **kwargs)
+        if _raise_if_failed(outcome, result):
+            del result
+            self.nan_search(*args, **kwargs).raise_if_failed()
+        return result
 
 
 class Checked:
@@ -55,9 +99,6 @@ class Checked:
         self._strict = settings.strict
         self._plain, self._programs_for = _cached_jits(fn, settings)
         self._static = _static_arguments(fn, settings.jit_options)
-        # Equinox keeps Python numbers as they are.
-        numbers = (int, float, complex) if settings.jit is jax.jit else ()
-        self._narrowed = (np.ndarray, np.generic, *numbers)
 
     def _programs(self) -> Programs:
         # JAX's own search for a NaN would stop inside the checks, far from the user's line.
@@ -76,8 +117,9 @@ class Checked:
         if _any_traced(leaves):
             refuse_to_run()
             return self._plain(*args, **kwargs)
-        _require_intact(leaves, self._narrowed)
-        return _run(self._programs(), args, kwargs)
+        programs = self._programs()
+        _require_intact(leaves, programs.narrowed)
+        return programs.run(args, kwargs)
 
     def __get__(self, instance: object, owner: type | None = None) -> Function:
         return self if instance is None else types.MethodType(self, instance)
@@ -85,44 +127,11 @@ class Checked:
     def eval_shape(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._plain.eval_shape(*args, **kwargs)
 
-    def trace(self, /, *args: Any, **kwargs: Any) -> "Stage":
-        return Stage(self._programs(), self._narrowed).trace(*args, **kwargs)
+    def trace(self, /, *args: Any, **kwargs: Any) -> Programs:
+        return self._programs().trace(*args, **kwargs)
 
-    def lower(self, /, *args: Any, **kwargs: Any) -> "Stage":
-        return Stage(self._programs(), self._narrowed).lower(*args, **kwargs)
-
-
-class Stage:
-    """A traced, lowered or compiled function. Attributes are those of its main program."""
-
-    def __init__(self, programs: Programs, narrowed: tuple[type, ...]) -> None:
-        self._programs, self._narrowed = programs, narrowed
-
-    def __getattr__(self, name: str) -> Any:
-        programs = object.__getattribute__(self, "_programs")
-        return getattr(programs.donating or programs.undonated, name)
-
-    def trace(self, /, *args: Any, **kwargs: Any) -> "Stage":
-        return Stage(self._programs.map(lambda each: each.trace(*args, **kwargs)), self._narrowed)
-
-    def lower(self, /, *args: Any, **kwargs: Any) -> "Stage":
-        return Stage(self._programs.map(lambda each: each.lower(*args, **kwargs)), self._narrowed)
-
-    def compile(self, /, *args: Any, **kwargs: Any) -> "Stage":
-        programs = self._programs
-        usual = [programs.checks_only, programs.donating or programs.undonated]
-
-        def now_or_when_needed(lowered: Any) -> Function:
-            compiled = functools.cache(lambda: lowered.compile(*args, **kwargs))
-            if any(lowered is each for each in usual):
-                return compiled()
-            return lambda *arguments, **keywords: compiled()(*arguments, **keywords)
-
-        return Stage(programs.map(now_or_when_needed), self._narrowed)
-
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        _require_intact(jax.tree.leaves((args, kwargs)), self._narrowed)
-        return _run(self._programs, args, kwargs)
+    def lower(self, /, *args: Any, **kwargs: Any) -> Programs:
+        return self._programs().lower(*args, **kwargs)
 
 
 Jits = tuple[Any, Callable[[bool], Programs]]
@@ -136,18 +145,18 @@ def _cached_jits(fn: Function, settings: Settings) -> Jits:
     try:
         weak = weakref.proxy(fn)
     except TypeError:
-        return _make_jits(_guarded(fn, fn), settings)
+        return _make_jits(_noticing_nnx_updates(fn, fn), settings)
     if id(fn) not in _JITS:
         weakref.finalize(fn, _JITS.pop, id(fn), None)
     entries = _JITS.setdefault(id(fn), [])
     for earlier, jits in entries:
         if earlier == settings:
             return jits
-    entries.append((settings, jits := _make_jits(_guarded(weak, fn), settings)))
+    entries.append((settings, jits := _make_jits(_noticing_nnx_updates(weak, fn), settings)))
     return jits
 
 
-def _guarded(fn: Function, original: Function) -> Function:
+def _noticing_nnx_updates(fn: Function, original: Function) -> Function:
     """``fn`` with the signature of ``original``, raising if it would lose an NNX update."""
 
     @functools.wraps(fn, updated=())
@@ -182,7 +191,7 @@ def _make_programs(plain: Function, fn: Function, settings: Settings, finds_nan:
 
         return jit(call, **options)
 
-    def in_full(call: TracedCall) -> tuple[Outcome, Any]:
+    def checks_and_result(call: TracedCall) -> tuple[Outcome, Any]:
         return run_checks(call, strict, finds_nan, dry_run=False)
 
     def checks_only(call: TracedCall) -> Outcome | None:
@@ -192,32 +201,21 @@ def _make_programs(plain: Function, fn: Function, settings: Settings, finds_nan:
     no_result = settings.options_without("donate", "out_shardings")
     # The outcome goes before the result, and its sharding is left to the compiler.
     shardings = {key: (None, options[key]) for key in options.keys() & {"out_shardings"}}
-    main = jitted(in_full, undonated | shardings)
+    # Equinox keeps Python numbers as they are.
+    narrowed = (np.ndarray, np.generic, *((int, float, complex) if jit is jax.jit else ()))
+    programs = functools.partial(
+        Programs, narrowed, jitted(checks_and_result, undonated | shardings)
+    )
     if finds_nan:
         # A NaN shows only in the results, when donated arguments would already be lost.
-        return Programs(main, nan_search=jitted(find_origin, no_result))
+        return programs(nan_search=jitted(find_origin, no_result))
     if len(undonated) == len(options):
-        return Programs(main)
-    return Programs(main, jitted(in_full, options | shardings), jitted(checks_only, no_result))
-
-
-def _run(programs: Programs, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if jax.debug_nans.value:
-        with jax.debug_nans(False):
-            return _run(programs, args, kwargs)
-    main = programs.undonated
-    if programs.checks_only and (outcome := programs.checks_only(*args, **kwargs)):
-        _raise_if_failed(outcome, None)
-        main = programs.donating
-    outcome, result = main(*args, **kwargs)
-    if _raise_if_failed(outcome, result):
-        del result
-        programs.nan_search(*args, **kwargs).raise_if_failed()
-    return result
+        return programs()
+    return programs(jitted(checks_and_result, options | shardings), jitted(checks_only, no_result))
 
 
 def _raise_if_failed(outcome: Outcome, result: Any) -> bool:
-    """Otherwise, return whether a result holds NaN."""
+    """Raise if a check failed. Otherwise return whether a result holds NaN."""
     if _any_traced(jax.tree.leaves((outcome, result))):  # The function closes over a tracer.
         refuse_to_run()
         return False

@@ -27,7 +27,7 @@ def jtensor_function(path: EquationPath) -> str | None:
     return name
 
 
-def add_source(error: Exception, path: EquationPath, position: tuple[int, ...]) -> Exception:
+def add_source(error: Exception, position: tuple[int, ...], path: EquationPath) -> Exception:
     """Note where a failure is, and leave the message as the eager call would have it."""
     if position:
         error.add_note(f"The first bad element is at position {position}.")
