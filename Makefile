@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 # More for pip to install with each target's packages, such as jax==0.11.2.
 PIP_ARGS ?=
+# `make test` compiles without LLVM's optimiser; UNOPTIMIZED= gives it XLA's defaults.
+UNOPTIMIZED ?= 1
 # `make bench` runs each section on the newest JAX among these Pythons that has its packages.
 OTHER_PYTHONS ?= $(wildcard .venv-newest/bin/python .venv-flax/bin/python)
 
@@ -26,7 +28,7 @@ t5: $(VENV)/has-examples
 PYTEST := $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 test: $(VENV)/has-test
-	$(PYTEST) $(PYTEST_ARGS)
+	UNOPTIMIZED=$(UNOPTIMIZED) $(PYTEST) $(PYTEST_ARGS)
 
 # The CUDA plugin has a folder of its own, so that no other use of the environment looks for a GPU.
 test-gpu-compiler: $(VENV)/cuda/installed

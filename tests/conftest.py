@@ -1,3 +1,4 @@
+import fnmatch
 import importlib
 import itertools
 import os
@@ -40,24 +41,35 @@ def x64():
         yield
 
 
-# These test how programs are traced, sharded and checked, and leave accuracy to the others.
-# LLVM's optimiser would take a sixth of their time.
-UNOPTIMIZED = [
-    "tests/attention/test_arguments.py",
-    "tests/attention/test_transformations.py",
-    "tests/checking/*",
-    "tests/rules/test_debug_nans.py",
-    "tests/rules/test_export.py",
-    "tests/rules/test_hostile.py",
-    "tests/rules/test_meshes.py",
+# CI gives these XLA's default code generation, since they test rounding, special values or memory,
+# or run whole programs. The others test how a call is read, traced, sharded and checked.
+OPTIMIZED = [
+    "tests/arguments/test_casts.py*",
+    "tests/arguments/test_rounding.py*",
+    "tests/attention/test_backends.py*",
+    "tests/attention/*memory*",
+    "tests/batches/test_pooling.py*",
+    "tests/losses/*memory*",
+    "tests/losses/*_for_each_example_*",
+    "tests/losses/*_match_pytorch*",
+    "tests/losses/*_precision_*",
+    "tests/losses/*_bfloat16*",
+    "tests/losses/*_loss_*",
+    "tests/models/test_t5.py*",
+    "tests/ops/*",
+    "tests/project/test_examples.py*",
+    "tests/project/test_packaging.py*",
+    "tests/rules/test_copies.py*",
+    "tests/rules/test_functions.py*_dtype*",
+    "tests/rules/test_fusion.py*",
+    "tests/rules/test_generated_inputs.py*",
+    "tests/rules/test_where.py*",
 ]
 
 
 @pytest.fixture(autouse=True, scope="module")
-def _compiler(request):
-    jax.config.update("jax_disable_most_optimizations", any(map(request.path.match, UNOPTIMIZED)))
+def _free_programs():
     yield
-    jax.config.update("jax_disable_most_optimizations", False)
     jax.clear_caches()
 
 
@@ -107,6 +119,8 @@ def pytest_collection_modifyitems(items):
             item.add_marker("frameworks")
         if {"x32", "x64"} & set(item.fixturenames):
             item.add_marker("sets_x64")
+        if any(fnmatch.fnmatchcase(item.nodeid, pattern) for pattern in OPTIMIZED):
+            item.add_marker("optimized")
         if item.path.parent.name == "hopper":
             item.add_marker("hopper")
         if "h100" in item.fixturenames:

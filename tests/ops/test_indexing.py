@@ -18,8 +18,11 @@ import jtensor as jt
 @pytest.mark.parametrize("size", [1, 10**7])
 @pytest.mark.parametrize("add", [jt.scatter_add, jt.index_add])
 def test_half_precision_sums_in_float32(add, size):
-    x = jnp.zeros(size, "bfloat16")
-    assert_gives(1000, lambda i: add(x, i, 1, 0)[0], np.zeros(1000, "int32"))
+    x, i = jnp.zeros(size, "bfloat16"), np.zeros(1000, "int32")
+    if size == 1:
+        assert_gives(1000, lambda i: add(x, i, 1, 0)[0], i)
+    else:  # XLA would take seconds to fold a large constant.
+        assert add(x, i, 1, 0)[0] == jax.jit(add, static_argnums=3)(x, i, 1, 0)[0] == 1000
 
 
 @pytest.mark.usefixtures("x32")

@@ -32,7 +32,7 @@ def test_the_docs_name_this_version():
 @pytest.mark.once
 def test_a_clean_environment_runs_the_home_page_a_notebook_and_the_demo(tmp_path):
     venv.create(tmp_path / "env", with_pip=True)
-    environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    environment = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "XLA_FLAGS")}
     environment["PATH"] = os.pathsep.join([str(tmp_path / "env/bin"), environment["PATH"]])
 
     def run(*command):
