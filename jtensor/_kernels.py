@@ -81,13 +81,9 @@ def kernel(*static: str, layout: Layout | str | None = None) -> Callable[[Kernel
         def traced(*arguments: Any, **options: Any) -> Any:
             def run(operands: list[Any]) -> Any:
                 merged = [arguments[i] if i in positions else o for i, o in enumerate(operands)]
-                results = jax.tree.map(_checked_result, body(*merged, **options))
-                if layout is None:
-                    _require_same_rank(body, operands, results)
-                return results
+                return jax.tree.map(_checked_result, body(*merged, **options))
 
-            named = zip(parameters, arguments[: len(signature.operands)], strict=False)
-            require_signature(signature, {name: getattr(a, "shape", None) for name, a in named})
+            require_signature(signature, dict(zip(parameters, arguments, strict=False)))
             operands = [None if i in positions else a for i, a in enumerate(arguments)]
             operands = jax.tree.map(_strongly_typed, operands)
             # Even an operand that looks unsharded may be one row of a sharded vmap axis.
@@ -101,13 +97,6 @@ def kernel(*static: str, layout: Layout | str | None = None) -> Callable[[Kernel
         return jax.jit(traced, static_argnums=positions, static_argnames=keywords, inline=True)
 
     return compile_body
-
-
-def _require_same_rank(body: Kernel, operands: Any, results: Any) -> None:
-    """Without a layout, a result that has lost some axes would silently lose their sharding."""
-    rank = max((array.ndim for array in _arrays_in(operands)), default=0)
-    if any(0 < result.ndim < rank for result in _arrays_in(results)):
-        raise TypeError(f"the kernel {body.__name__} drops axes, so it needs a layout=")
 
 
 def _strongly_typed(array: Any) -> jax.Array:

@@ -9,9 +9,8 @@ import numpy as np
 from jtensor._arguments.errors import ArgumentTypeError, error
 
 
-def _is_instance(value: object, module: str, *classes: str) -> bool:
-    framework = sys.modules.get(module)
-    return any(isinstance(value, getattr(framework, name, ())) for name in classes)
+def _is_instance(value: object, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def is_torch(value: object) -> bool:
@@ -19,7 +18,7 @@ def is_torch(value: object) -> bool:
 
 
 def is_tensorflow(value: object) -> bool:
-    return _is_instance(value, "tensorflow", "Tensor", "Variable")
+    return any(_is_instance(value, "tensorflow", name) for name in ("Tensor", "Variable"))
 
 
 def is_flax_variable(value: object) -> bool:

@@ -4,7 +4,7 @@ A name stands for one size wherever it occurs, and a leading ``...`` for the sam
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jtensor._arguments.errors import error
 from jtensor._arguments.shapes import Entry
@@ -32,11 +32,11 @@ def by_name(pattern: Pattern, entries: tuple[Entry, ...]) -> dict[str, tuple[Ent
     }
 
 
-def require_signature(signature: Signature, shapes: Mapping[str, Shape | None]) -> None:
-    """Check the operands' shapes, which come in order, with None for one that is absent."""
+def require_signature(signature: Signature, arguments: Mapping[str, Any]) -> None:
+    """Check the shapes of a kernel's first arguments. An optional one may be None."""
     known: dict[str, tuple[Shape, str]] = {}
-    for pattern, (operand, shape) in zip(signature.operands, shapes.items(), strict=False):
-        if shape is None:
+    for pattern, (operand, array) in zip(signature.operands, arguments.items(), strict=False):
+        if (shape := getattr(array, "shape", None)) is None:
             continue
         expected = f"{operand} must have shape [{', '.join(pattern)}]"
         rank = len(pattern) - ("..." in pattern)

@@ -15,8 +15,8 @@ _AS_UNSIGNED = {
 
 def host_view(array: Any) -> np.ndarray | None:
     """The array's own memory, or None unless it is on the host or concrete on one CPU device."""
-    if type(array) is np.ndarray:
-        return array
+    if isinstance(array, (np.ndarray, np.generic)):
+        return np.asarray(array)
     if isinstance(array, Tracer):
         return None
     try:

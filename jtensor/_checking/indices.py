@@ -1,5 +1,7 @@
 """Checks that indices and lengths are in range."""
 
+import operator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -35,22 +37,13 @@ def require_at_most(sizes: Any, limit: Any, name: str, limit_name: str) -> Verdi
     if type(limit) is int and surely_within(sizes, 0, limit):
         return None
     message = f"{name} must be from 0 to {limit_name} ({{1}}), got {{0}}"
-    return require(_is_at_most, [sizes, limit], ValueError, message)
+    return require(is_below, [sizes, limit], ValueError, message, operator.le)
 
 
-def _comparable(indices: Any, limit: Any) -> tuple[Any, Any]:
-    """Bring both to one dtype, in which non-negative values keep their order."""
-    if not isinstance(indices, jax.Array):
-        return indices, limit
-    unsigned = f"uint{8 * max(indices.dtype.itemsize, limit.dtype.itemsize)}"
-    return indices.astype(unsigned), limit.astype(unsigned)
-
-
-def is_below(indices: Any, limit: Any) -> Any:
-    left, right = _comparable(indices, limit)
-    return (indices >= 0) & (left < right)
-
-
-def _is_at_most(sizes: Any, limit: Any) -> Any:
-    left, right = _comparable(sizes, limit)
-    return (sizes >= 0) & (left <= right)
+def is_below(indices: Any, limit: Any, relation: Callable[[Any, Any], Any] = operator.lt) -> Any:
+    not_negative = indices >= 0
+    if isinstance(indices, jax.Array):
+        # In one unsigned dtype, values that are not negative keep their order.
+        unsigned = f"uint{8 * max(indices.dtype.itemsize, limit.dtype.itemsize)}"
+        indices, limit = indices.astype(unsigned), limit.astype(unsigned)
+    return not_negative & relation(indices, limit)

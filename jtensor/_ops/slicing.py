@@ -103,7 +103,7 @@ def narrow(x: ArrayLike, start: ArrayLike | int, length: IntLike, axis: IntLike)
     x = as_array(x, "x")
     axis, length = as_axis(axis, x.ndim), as_size(length, "length")
     start, inside = _checked_start(start, length, x.shape, axis, "length")
-    if inside is None or x.dtype not in NARROW_FLOATS or jax.__version_info__ >= (0, 11):
+    if inside is None or x.dtype not in NARROW_FLOATS:
         return poisoned(_narrow(x, start, length, axis), inside)
     return _narrow_half_precision(x, start, inside, length, axis)
 
@@ -216,7 +216,7 @@ def _narrow(x: jax.Array, start: jax.Array, length: Size, axis: int) -> jax.Arra
 def _narrow_half_precision(
     x: jax.Array, start: jax.Array, inside: jax.Array, length: Size, axis: int
 ) -> jax.Array:
-    """With the gradient poisoned in float32: JAX 0.10 takes ten times as long in bfloat16."""
+    """Poison the gradient in float32, as a CPU takes up to ten times as long in bfloat16."""
 
     def read(x: jax.Array, start: jax.Array, inside: jax.Array) -> jax.Array:
         return poisoned(_narrow(x, start, length, axis), inside)

@@ -255,7 +255,9 @@ _tanh = _inexact(lax.tanh)
 @_inexact
 def _rsqrt(x: jax.Array) -> jax.Array:
     # Before JAX 0.12, a CPU vectorises rsqrt only beside a constant, which is 8 times as fast.
-    return negate_verbatim(-lax.rsqrt(x)) if jax.__version_info__ < (0, 12) else lax.rsqrt(x)
+    # One value for each row, as in a norm, gains nothing from that.
+    vectorise = jax.__version_info__ < (0, 12) and x.shape[-1:] != (1,)
+    return negate_verbatim(-lax.rsqrt(x)) if vectorise else lax.rsqrt(x)
 
 
 @_inexact
