@@ -23,7 +23,7 @@ from jtensor._batches.segments import (
 )
 from jtensor._checking.poison import poisoned_write
 from jtensor._kernels import kernel
-from jtensor._numerics.addressing import write_across
+from jtensor._numerics.addressing import across
 from jtensor._numerics.elementwise import masked
 
 
@@ -129,4 +129,4 @@ def _sequence_lengths(ids: jax.Array, count: Size) -> jax.Array:
     _require_countable(ids)
     require_allocatable((count,), ID)
     ids, ones = sequence_indices(ids, count) + 1, jnp.ones(ids.shape, ID)
-    return write_across(jnp.zeros(count + 1, ID), ids, ones, 0, lax.scatter_add)[1:]
+    return across(0).write(jnp.zeros(count + 1, ID), ids, ones)[1:]

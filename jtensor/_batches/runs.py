@@ -18,8 +18,9 @@ from jax import lax
 from jtensor._arguments.shapes import index_dtype, is_symbolic
 from jtensor._arguments.types import Size
 from jtensor._batches.segments import ID
+from jtensor._checking.poison_values import poison_elements
 from jtensor._cpu.choosing import with_shortcut
-from jtensor._numerics.addressing import read_along, write_along
+from jtensor._numerics.addressing import along, read_along
 from jtensor._numerics.elementwise import masked
 
 Shifted = tuple[jax.Array, jax.Array]
@@ -42,7 +43,11 @@ def ranks(ids: jax.Array) -> jax.Array:
 # Without the checkpoint, a gradient's fast branch would write out zeros for the other's residuals.
 @functools.partial(jax.checkpoint, static_argnums=0, prevent_cse=False)
 def shift_sequences(by: int, ids: jax.Array, data: jax.Array, fill: jax.Array) -> Shifted:
-    """The element ``by`` places earlier in each sequence, or ``fill``; and whether there is one."""
+    """The element ``by`` places earlier in each sequence, or ``fill``; and whether there is one.
+
+    Both are poison at a negative id. Only the branch that sorts can meet one, which spares the
+    other a pass over the results.
+    """
     of_runs, by_sorting = (functools.partial(f, by) for f in (_shift_runs, _shift_by_sorting))
     return _sort_if_needed(of_runs, by_sorting, ids, data, fill)
 
@@ -73,11 +78,17 @@ def _sort_if_needed(
 
 
 def _needs_sorting(ids: jax.Array) -> jax.Array:
-    """Whether some row has more than one ascending stretch of real elements."""
-    # Slices, because XLA would store a shifted copy that two computations share.
-    before, own = ids[..., :-1], ids[..., 1:]
-    run_starts = lax.population_count(_as_words((own > 0) & ((before <= 0) | (own < before))))
-    return jnp.any(run_starts.sum(-1, ID) + (ids[..., :1] > 0).sum(-1, ID) > 1)
+    """Whether an id is negative, or a row has more than one ascending stretch of real elements."""
+    # Less 1 and unsigned, padding is the largest id, so each stretch starts with a descent.
+    own, before = ((each - 1).astype(f"u{ids.dtype.itemsize}") for each in (ids, _shifted(ids, 1)))
+    # XLA runs a reduction of two arrays as one fused loop, twice as fast as it sums one array.
+    stretches, lowest = lax.reduce(
+        ((own < before).astype(ID), ids),
+        (np.zeros((), ID), np.zeros((), ids.dtype)),
+        lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])),
+        [ids.ndim - 1],
+    )
+    return jnp.any((stretches > 1) | (lowest < 0))
 
 
 def _starts(ids: jax.Array) -> jax.Array:
@@ -98,7 +109,9 @@ def _shift_by_sorting(by: int, ids: jax.Array, data: jax.Array, fill: jax.Array)
     # Counted from 1, so that 0 can mean that there is none.
     sources = _unsorted(masked(_shifted(order + 1, by), _has_source(in_order, by)), order)
     moved = read_along(data, _for_features(sources - 1, data), ids.ndim - 1)
-    return jnp.where(_for_features(sources > 0, data), moved, fill), sources > 0
+    moved = jnp.where(_for_features(sources > 0, data), moved, fill)
+    valid = ids >= 0
+    return poison_elements(moved, _for_features(valid, data)), poison_elements(sources > 0, valid)
 
 
 def _as_words(flags: jax.Array) -> jax.Array:
@@ -135,7 +148,7 @@ def _sorted(ids: jax.Array) -> tuple[jax.Array, ...]:
 
 
 def _unsorted(values: jax.Array, order: jax.Array) -> jax.Array:
-    return write_along(jnp.zeros_like(values), order, values, values.ndim - 1, lax.scatter_add)
+    return along(values.ndim - 1).write(jnp.zeros_like(values), order, values)
 
 
 def _for_features(values: jax.Array, data: jax.Array) -> jax.Array:

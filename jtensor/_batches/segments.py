@@ -10,6 +10,7 @@
 """
 
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
@@ -26,7 +27,8 @@ from jtensor._arguments.shapes import at_least, index_dtype, require_allocatable
 from jtensor._arguments.types import Data, Integers, Size
 from jtensor._checking.indices import index_input, require_at_most
 from jtensor._checking.require import Verdict, require
-from jtensor._numerics.addressing import read_across, write_across
+from jtensor._cpu.choosing import is_unsharded, on_cpu
+from jtensor._numerics.addressing import across
 
 Segments: TypeAlias = Integers | Mapping[Any, Integers]
 """One array of ids, or one for each field."""
@@ -152,11 +154,11 @@ def _is_in_one_row(ids: Data, count: Size) -> Data:
         table = np.empty(int(ids.max(initial=0)) + 1, rows.dtype)
         table[ids] = rows
         return (table[ids] == rows) | (ids == 0)
-    ids = (
-        sequence_indices(ids, count) + 1
-    )  # An entry for padding is faster than dropping its writes.
-    own_rows = lax.broadcasted_iota(index_dtype(ids.shape[0]), ids.shape, 0)
-    last_rows = write_across(
-        jnp.zeros(count + 1, own_rows.dtype), ids, own_rows, 0, lax.scatter_max
-    )
-    return (read_across(last_rows, ids, 0) == own_rows) | (ids == 0)
+    # An entry for padding is faster than dropping its writes.
+    ids, by_id = sequence_indices(ids, count) + 1, across(0)
+    rows = lax.broadcasted_iota(index_dtype(ids.shape[0]), ids.shape, 0)
+    # On CPU it is faster to let any write win, but devices can only combine a maximum.
+    overwrite, maximum = (partial(by_id.write, scatter=s) for s in (lax.scatter, lax.scatter_max))
+    zeros = jnp.zeros(count + 1, rows.dtype)
+    table = on_cpu(is_unsharded(ids), overwrite, maximum, zeros, ids, rows)
+    return (by_id.read(table, ids) == rows) | (ids == 0)

@@ -13,7 +13,9 @@ from jtensor._arguments.shapes import as_int
 from jtensor._arguments.types import ArrayLike, Integers, IntLike, Operand
 from jtensor._batches.runs import Shifted, shift_sequences
 from jtensor._batches.segments import NO_KEY, Key, Segments, fields_with_ids, for_each_key
+from jtensor._checking.lineage import remember
 from jtensor._checking.poison import poisoned
+from jtensor._checking.require import Verdict
 from jtensor._checking.storing import storable_scalar
 from jtensor._kernels import Spec, kernel, spec_of
 
@@ -105,11 +107,11 @@ def _shift_fields(
             continue
         ids, valid = field.ids
         fill, fits = storable_scalar(values[key], field.array.dtype, "value")
-        moved, has_source = _shift(field.array, ids, fill, by)
-        masks[key] = poisoned(has_source, valid)
+        moved, has_source = _shift(field.array, ids, fill, valid, by)
+        masks[key] = remember(has_source, [valid])
         if valid is not None:
             valid = lax.expand_dims(valid, range(ids.ndim, moved.ndim))
-        results[key] = poisoned(moved, valid, fits)
+        results[key] = remember(poisoned(moved, fits), [valid, fits])
     if not masks:
         message = f"{name} must have a field that starts with the shape of segments"
         raise error(ValueError, f"{message}, got keys {show(list(fields))}")
@@ -122,5 +124,8 @@ def _layout(x: jax.Array, segments: jax.Array, *_: Any) -> tuple[list[Spec], lis
 
 
 @kernel("by", layout=_layout)
-def _shift(x: jax.Array, segments: jax.Array, fill: jax.Array, by: int) -> Shifted:
+def _shift(x: jax.Array, segments: jax.Array, fill: jax.Array, valid: Verdict, by: int) -> Shifted:
+    if valid is not None:
+        # XLA removes this, but JAX sees the verdict used, and so keeps the check for `checked`.
+        segments = lax.select(valid, segments, segments)
     return shift_sequences(by, segments, x, convert(fill, x.dtype))
