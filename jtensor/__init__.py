@@ -7,8 +7,7 @@ from jtensor._attention.mask import attention_mask
 from jtensor._batches.batch import Batch
 from jtensor._batches.buckets import bucket_batches, choose_buckets
 from jtensor._batches.building import pack, pack_batches, pad_stack
-from jtensor._batches.masks import positions, sequence_mask
-from jtensor._batches.numbering import renumber, sequence_lengths
+from jtensor._batches.numbering import positions, renumber, sequence_lengths, sequence_mask
 from jtensor._batches.pooling import pool
 from jtensor._batches.shifting import next_token_targets, shift
 from jtensor._batches.unpadding import unpad

@@ -41,6 +41,7 @@ class Field:
     """In a stream, an empty array with the dtype and feature axes that every batch keeps."""
 
     def read_column(self, items: Sequence[Any]) -> list[Any]:
+        """`read` for each item, without a call for those that need nothing."""
         axes = self.ragged_axes
         return [
             item
@@ -153,7 +154,7 @@ def is_scalar_item(item: Any) -> bool:
 def _read_plain(item: Any) -> np.ndarray | None:
     """Read a flat list or a plain tensor several times faster than `read_array` does."""
     try:
-        if type(item) is list and type(item[0]) is int:
+        if type(item) in (list, tuple) and type(item[0]) is type(item[-1]) is int:
             return np.frombuffer(struct.pack(f"{len(item)}q", *item), _INT64)
         if type(item) is list and set(map(type, item)) == {float}:
             return np.array(item, float)

@@ -1,6 +1,7 @@
 """Bin packing: deciding which examples share a row.
 
-`fill_row` is the packer. A stream lines its examples up by age, and `plan_rows` by size.
+`fill_row` is the packer. It takes examples from a queue, which a stream orders by age and
+`plan_rows` by size.
 """
 
 import math
@@ -20,30 +21,30 @@ Waiting = Mapping[Lengths, Sized]
 _MAX_DISTINCT = 2048
 # How many examples the search for a subset sum tries.
 _MAX_TRIES = 512
-# With several fields, how many examples from the front of the line are tried as the first of two.
-_FIRSTS = 48
+# With several fields, how many examples from the front of the queue are tried as the first of two.
+_MAX_FIRSTS = 48
 
 
 def fill_row(
-    waiting: Waiting, line: Collection[Lengths], capacity: Lengths, mean: Sequence[float]
+    waiting: Waiting, queue: Collection[Lengths], capacity: Lengths, mean: Sequence[float]
 ) -> Iterator[Lengths]:
-    """Take examples from the front of the line, and then those that fill the rest of the row best.
+    """Take examples from the front of the queue, and then those that fill the rest of the row best.
 
-    The caller removes each example from ``waiting`` and ``line`` before it asks for the next.
+    The caller removes each example from ``waiting`` and ``queue`` before it asks for the next.
     ``mean`` is the mean of the waiting lengths.
     """
     if len(capacity) > 1:
-        return _fill_several_fields(waiting, line, capacity, mean)
+        return _fill_several_fields(waiting, queue, capacity, mean)
     # A gap of two or three examples is the easiest to fill exactly.
-    return _fill_one_field(waiting, line, capacity[0], gap=2 * mean[0])
+    return _fill_one_field(waiting, queue, capacity[0], gap=2 * mean[0])
 
 
 def _fill_one_field(
-    waiting: Waiting, line: Collection[Lengths], capacity: int, gap: float
+    waiting: Waiting, queue: Collection[Lengths], capacity: int, gap: float
 ) -> Iterator[Lengths]:
     room = capacity
-    while line:
-        (length,) = lengths = next(iter(line))
+    while queue:
+        (length,) = lengths = next(iter(queue))
         if length and room - length < gap and room != capacity:
             break
         yield lengths
@@ -52,7 +53,7 @@ def _fill_one_field(
 
 
 def _fill_gap(waiting: Waiting, room: int) -> Iterator[Lengths]:
-    """Few long examples come before many short ones, which later rows will need."""
+    """Prefer a few long examples to many short ones, which later rows will need."""
     if not room or not waiting:
         return
     if (room,) in waiting:
@@ -89,11 +90,11 @@ def _subset_sum(waiting: Waiting, room: int) -> Iterator[Lengths]:
 
 
 def _fill_several_fields(
-    waiting: Waiting, line: Collection[Lengths], capacity: Lengths, mean: Sequence[float]
+    waiting: Waiting, queue: Collection[Lengths], capacity: Lengths, mean: Sequence[float]
 ) -> Iterator[Lengths]:
     room = capacity
-    while line:
-        lengths = next(iter(line))
+    while queue:
+        lengths = next(iter(queue))
         left = tuple(map(sub, room, lengths))
         if any(map(lt, left, mean)) and room != capacity and any(lengths):
             break
@@ -109,7 +110,7 @@ def _fill_several_fields(
         table = np.fromiter(flat, np.int32).reshape(-1, len(room)).T.copy()
         space = np.array(room, np.int32)[:, None]
         table = table.compress((table <= space).all(0), 1)
-        firsts, by_size = table[:, :_FIRSTS], table.take((-weights @ table).argsort(), 1)
+        firsts, by_size = table[:, :_MAX_FIRSTS], table.take((-weights @ table).argsort(), 1)
         left = space - firsts
         seconds = by_size.take((by_size[:, None] <= left[..., None]).all(0).argmax(1), 1)
         best = (np.square(weights) @ np.square(left - seconds, dtype=float)).argmin()
@@ -130,12 +131,12 @@ def plan_rows(lengths: np.ndarray, capacity: Lengths) -> tuple[np.ndarray, int]:
     """
     by_lengths = _group_by_lengths(lengths)
     by_lengths.pop((0,) * len(capacity), None)
-    line = sorted(by_lengths, key=lambda each: -sum(map(_share, each, capacity)))
+    queue = sorted(by_lengths, key=lambda each: -sum(map(_share, each, capacity)))
     rows, count = np.zeros(len(lengths), np.int64), 0
-    parts = math.ceil(len(line) / _MAX_DISTINCT)
+    parts = math.ceil(len(queue) / _MAX_DISTINCT)
     waiting: OrderedDict[Lengths, np.ndarray] = OrderedDict()
     for part in reversed(range(parts)):
-        waiting.update((each, by_lengths[each]) for each in line[part::parts])
+        waiting.update((each, by_lengths[each]) for each in queue[part::parts])
         members = np.concatenate(list(waiting.values()))
         load, left = lengths[members].sum(0), len(members)
         # What does not fill a row waits for the next part.

@@ -28,8 +28,8 @@ from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned_write
 from jtensor._cpu.choosing import with_shortcut
 from jtensor._kernels import Spec, kernel, spec_of
-from jtensor._numerics.accumulating import add_floats, add_integers
-from jtensor._numerics.addressing import Scatter, across
+from jtensor._numerics.accumulating import add_floats
+from jtensor._numerics.addressing import across
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.extremes import flat_positions, worst_value
 from jtensor._numerics.moments import average
@@ -117,16 +117,13 @@ def _pool(values: jax.Array, segments: jax.Array, count: Size, how: How) -> Wrap
         return _at_one_end(values, indices, count, how == "last"), None
     if how == "sum":
         return _sums(values, indices, count)
-    sizes = _combined(count, jnp.ones_like(indices), indices)
+    sizes = _totals(count, jnp.ones_like(indices), indices)
     sizes = lax.expand_dims(sizes, range(1, 1 + values.ndim - indices.ndim))
     if how == "max":
         require_real(values.dtype, "values")
-        largest = (_float_maxima if KIND[values.dtype] == FLOAT else _maxima)(
-            count, widened(values), indices
-        )
-        return convert(
-            masked(largest, jnp.broadcast_to(sizes > 0, largest.shape)), values.dtype
-        ), None
+        maxima = _float_maxima if KIND[values.dtype] == FLOAT else _maxima
+        largest = convert(maxima(count, widened(values), indices), values.dtype)
+        return masked(largest, jnp.broadcast_to(sizes > 0, largest.shape)), None
     if KIND[values.dtype] <= INTEGER:
         return exact_mean(_wide_sums(count, values, indices), sizes, values.dtype), None
     add_up = functools.partial(_float_sums, count)
@@ -134,7 +131,7 @@ def _pool(values: jax.Array, segments: jax.Array, count: Size, how: How) -> Wrap
 
 
 def _longest(indices: jax.Array) -> Size:
-    """A sequence lies in one row."""
+    """The most elements that a sequence can have, as it lies in one row."""
     return math.prod(indices.shape[indices.ndim > 1 :])
 
 
@@ -142,31 +139,25 @@ def _filled(count: Size, values: jax.Array, indices: jax.Array, value: Any = 0) 
     return jnp.full((count, *values.shape[indices.ndim :]), np.array(value, values.dtype))
 
 
-def _combined(
-    count: Size, values: jax.Array, indices: jax.Array, scatter: Scatter = lax.scatter_add
-) -> jax.Array:
-    return _SEQUENCES.write(_filled(count, values, indices), indices, values, scatter)
+def _totals(count: Size, values: jax.Array, indices: jax.Array) -> jax.Array:
+    return _SEQUENCES.write(_filled(count, values, indices), indices, values)
 
 
 def _sums(values: jax.Array, indices: jax.Array, count: Size) -> Wrapped:
     if KIND[values.dtype] >= FLOAT:
         return convert(_float_sums(count, widened(values), indices), values.dtype), None
-    words = values.astype(sum_dtype(values.dtype))
-    if sum_always_fits(values.dtype, _longest(indices)):
-        return _combined(count, words, indices), None
-    return add_integers(
-        _SEQUENCES, _filled(count, words, indices), indices, words, _longest(indices)
-    )
+    sums, fits = _wide_sums(count, values, indices).narrowed(sum_dtype(values.dtype))
+    return sums, None if sum_always_fits(values.dtype, _longest(indices)) else fits
 
 
 def _wide_sums(count: Size, values: jax.Array, indices: jax.Array) -> DoubleWord:
     word, longest = sum_dtype(values.dtype), _longest(indices)
 
     def in_one_word(values: jax.Array, indices: jax.Array) -> DoubleWord:
-        return DoubleWord.of(_combined(count, values.astype(word), indices))
+        return DoubleWord.of(_totals(count, values.astype(word), indices))
 
     def by_digits(values: jax.Array, indices: jax.Array) -> DoubleWord:
-        return exact_total(lambda ds: [_combined(count, d, indices) for d in ds], values, longest)
+        return exact_total(lambda ds: [_totals(count, d, indices) for d in ds], values, longest)
 
     if sum_always_fits(values.dtype, longest):
         return in_one_word(values, indices)
@@ -189,19 +180,19 @@ _float_maxima = jax.custom_jvp(_maxima, nondiff_argnums=(0,))
 
 @_float_maxima.defjvp
 def _share_among_ties(count: Size, primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
-    """As `max` does, for which NaN wins."""
+    """Tied maxima share the gradient equally, and NaN is the maximum, as in `max`."""
     values, indices = primals
     largest = _float_maxima(count, values, indices)
     wins = (values == _SEQUENCES.read(largest, indices)) | (values != values)
-    ties = jnp.maximum(_combined(count, wins.astype(np.int32), indices), 1).astype(values.dtype)
-    return largest, _combined(count, masked(tangents[0], wins), indices) / ties
+    ties = jnp.maximum(_totals(count, wins.astype(np.int32), indices), 1).astype(values.dtype)
+    return largest, _totals(count, masked(tangents[0], wins), indices) / ties
 
 
 def _at_one_end(values: jax.Array, indices: jax.Array, count: Size, last: bool) -> jax.Array:
+    if 0 in indices.shape:
+        return _filled(count, values, indices)
     order = flat_positions(indices.shape, tuple(range(indices.ndim)))
-    order = order if last else -order
-    chosen = jnp.where(
-        order == _SEQUENCES.read(_maxima(count, order, indices), indices), indices, -1
-    )
-    scatter = lax.scatter_max if values.dtype == bool else lax.scatter_add
-    return convert(_combined(count, widened(values), chosen, scatter), values.dtype)
+    ends = _maxima(count, order if last else -order, indices)
+    exists = ends != worst_value(ends.dtype, largest=True)
+    found = values[jnp.unravel_index(masked(jnp.abs(ends), exists), indices.shape)]
+    return masked(found, lax.broadcast_in_dim(exists, found.shape, [0]))

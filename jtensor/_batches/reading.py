@@ -80,12 +80,14 @@ class Reader:
     def read_all(self, sequences: Any) -> Table:
         examples = list_examples(sequences, self.keys)
         keys = self.keys or (sequences if isinstance(sequences, Mapping) else self.sizes)
-        fields = self.start(examples[0] if examples else {key: [] for key in keys} or [], 0)
+        empty_example = {key: [] for key in keys} if keys else []
+        fields = self.start(examples[0] if examples else empty_example, 0)
+        places = range(len(examples))
         if fields[0].key is NO_KEY:
-            return Table(fields, [fields[0].read_column(examples)], range(len(examples)))
+            return Table(fields, [fields[0].read_column(examples)], places)
         for example in examples if self.cutter.has_target else ():
             self.cutter.learn_padding_token(example)
-        examples = list(map(self.clean, examples, places := range(len(examples))))
+        examples = list(map(self.clean, examples, places))
         columns = [field.read_column([each[field.key] for each in examples]) for field in fields]
         return Table(fields, columns, places)
 
@@ -95,9 +97,9 @@ class Reader:
         if self.keys or isinstance(example, Mapping):
             self.required_keys, self.first_place = list(self.keys or example), place
             self._accept_keys(example, place)
-            # A mask has done its work, and so needs no size among those of a dict.
-            spent = self.cutter.masks.keys() - sized.keys() if sized and not self.keys else ()
-            items = {key: example[key] for key in self.required_keys if key not in spent}
+            # Where length is a dict, a mask without a size in it is left out of the batch.
+            masks = self.cutter.masks.keys() - sized.keys() if sized and not self.keys else ()
+            items = {key: example[key] for key in self.required_keys if key not in masks}
         ragged = [key for key, item in items.items() if key is NO_KEY or not is_scalar_item(item)]
         if not ragged:
             raise error(
@@ -105,7 +107,7 @@ class Reader:
                 f"sequence {place} must have a field with a length, got only scalars in "
                 f"{show(list(items))}; to batch a single sequence, put it in a list",
             )
-        # A field that is no numbers gets its own error when it is read.
+        # A field that does not hold numbers gets its own error when it is read.
         wanted = [key for key in ragged if sized and key is not NO_KEY and _is_numeric(items[key])]
         if not set(ragged) >= sized.keys() >= set(wanted):
             message = f"length must have a size for each field that is a sequence, {show(wanted)}"
@@ -114,7 +116,8 @@ class Reader:
         for key, dtype in for_each_key(self.dtype, list(items), "dtype", None).items():
             axes, segments_key = self.ragged_axes * (key in ragged), key if sized else NO_KEY
             dtype = None if dtype is None else as_dtype(dtype)
-            signed = key in LABEL_KEYS and not (names(self.value, key) or names(self.dtype, key))
+            is_set = has_entry(self.value, key) or has_entry(self.dtype, key)
+            signed = key in LABEL_KEYS and not is_set
             omit = functools.partial(_how_to_omit, key, items)
             fields.append(Field(key, axes, segments_key, dtype, signed, omit))
         return fields
@@ -130,12 +133,10 @@ class Reader:
         required, is_dict = set(self.required_keys), isinstance(example, Mapping)
         if not is_dict or not (required <= {*example} if self.keys else required == {*example}):
             found = show(list(example)) if is_dict else type(example).__name__
-            wanted = f"of sequence {self.first_place}, " * (not self.keys) + show(
-                self.required_keys
-            )
+            whose = "" if self.keys else f"of sequence {self.first_place}, "
             hint = "; choose those that all have with keys=" * (is_dict and not self.keys)
-            message = f"sequence {place} must be a dict with the keys {wanted}"
-            raise error(ValueError, f"{message}, got {found}{hint}")
+            message = f"sequence {place} must be a dict with the keys {whose}"
+            raise error(ValueError, f"{message}{show(self.required_keys)}, got {found}{hint}")
         self.last_keys = tuple(example)
         self.cutter.expect(self.last_keys)
 
@@ -150,8 +151,7 @@ def _as_keys(keys: Any) -> list[Hashable] | None:
     return list(dict.fromkeys(listed))
 
 
-def names(option: Any, key: Hashable) -> bool:
-    """Whether an option is a dict with an entry for this field."""
+def has_entry(option: Any, key: Hashable) -> bool:
     return isinstance(option, Mapping) and key in option
 
 

@@ -20,7 +20,8 @@ from jtensor._arguments.types import Size
 from jtensor._batches.segments import ID
 from jtensor._checking.poison_values import poison_elements
 from jtensor._cpu.choosing import with_shortcut
-from jtensor._numerics.addressing import along, read_along
+from jtensor._cpu.reducing import reduce_together
+from jtensor._numerics.addressing import along
 from jtensor._numerics.elementwise import masked
 
 Shifted = tuple[jax.Array, jax.Array]
@@ -54,19 +55,17 @@ def shift_sequences(by: int, ids: jax.Array, data: jax.Array, fill: jax.Array) -
 
 def ordinals(ids: jax.Array) -> jax.Array:
     """Number each row's sequences from 1 as they first appear; 0 on padding."""
-    axis = ids.ndim - 1
+    axis, in_row = ids.ndim - 1, along(ids.ndim - 1)
 
     def of_runs(ids: jax.Array) -> jax.Array:
         return masked(lax.cumsum(_starts(ids).astype(ID), axis), ids > 0)
 
     def by_sorting(ids: jax.Array) -> jax.Array:
         in_order, order = _sorted(ids)
-        firsts = read_along(
-            order, _steps(ids) - _since_last(_starts(in_order)).astype(order.dtype), axis
-        )
-        firsts = _unsorted(firsts, order)
-        appeared = lax.cumsum(((firsts == _steps(ids)) & (ids > 0)).astype(ID), axis)
-        return masked(read_along(appeared, firsts, axis), ids > 0)
+        run_starts = _iota(ids) - _since_last(_starts(in_order)).astype(order.dtype)
+        firsts = _unsorted(in_row.read(order, run_starts), order)
+        appeared = lax.cumsum(((firsts == _iota(ids)) & (ids > 0)).astype(ID), axis)
+        return masked(in_row.read(appeared, firsts), ids > 0)
 
     return _sort_if_needed(of_runs, by_sorting, ids)
 
@@ -81,14 +80,10 @@ def _needs_sorting(ids: jax.Array) -> jax.Array:
     """Whether an id is negative, or a row has more than one ascending stretch of real elements."""
     # Less 1 and unsigned, padding is the largest id, so each stretch starts with a descent.
     own, before = ((each - 1).astype(f"u{ids.dtype.itemsize}") for each in (ids, _shifted(ids, 1)))
-    # XLA runs a reduction of two arrays as one fused loop, twice as fast as it sums one array.
-    stretches, lowest = lax.reduce(
-        ((own < before).astype(ID), ids),
-        (np.zeros((), ID), np.zeros((), ids.dtype)),
-        lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])),
-        [ids.ndim - 1],
-    )
-    return jnp.any((stretches > 1) | (lowest < 0))
+    # XLA sums two arrays in one fused loop, twice as fast as it sums one.
+    flags = [(own < before).astype(ID), (ids < 0).astype(ID)]
+    stretches, negatives = reduce_together(flags, 0, lax.add, (ids.ndim - 1,))
+    return jnp.any((stretches > 1) | (negatives > 0))
 
 
 def _starts(ids: jax.Array) -> jax.Array:
@@ -108,7 +103,7 @@ def _shift_by_sorting(by: int, ids: jax.Array, data: jax.Array, fill: jax.Array)
     in_order, order = _sorted(ids)
     # Counted from 1, so that 0 can mean that there is none.
     sources = _unsorted(masked(_shifted(order + 1, by), _has_source(in_order, by)), order)
-    moved = read_along(data, _for_features(sources - 1, data), ids.ndim - 1)
+    moved = along(ids.ndim - 1).read(data, _for_features(sources - 1, data))
     moved = jnp.where(_for_features(sources > 0, data), moved, fill)
     valid = ids >= 0
     return poison_elements(moved, _for_features(valid, data)), poison_elements(sources > 0, valid)
@@ -130,7 +125,7 @@ def _word_width(length: Size) -> int:
 
 
 def _since_last(flags: jax.Array) -> jax.Array:
-    """The distance back to a True."""
+    """The distance back to a True: within a word by counting zero bits, and else from a scan."""
     *rows, length = flags.shape
     words, width, axis = _as_words(flags), _word_width(length), len(rows)
     first = width * lax.broadcasted_iota(ID, words.shape, axis)
@@ -144,7 +139,7 @@ def _since_last(flags: jax.Array) -> jax.Array:
 
 def _sorted(ids: jax.Array) -> tuple[jax.Array, ...]:
     """The ids in stable order, and the position that each came from."""
-    return lax.sort((ids, _steps(ids)), num_keys=1, is_stable=True)
+    return lax.sort((ids, _iota(ids)), num_keys=1, is_stable=True)
 
 
 def _unsorted(values: jax.Array, order: jax.Array) -> jax.Array:
@@ -155,7 +150,7 @@ def _for_features(values: jax.Array, data: jax.Array) -> jax.Array:
     return lax.broadcast_in_dim(values, data.shape, range(values.ndim))
 
 
-def _steps(ids: jax.Array) -> jax.Array:
+def _iota(ids: jax.Array) -> jax.Array:
     return lax.broadcasted_iota(index_dtype(ids.shape[-1]), ids.shape, ids.ndim - 1)
 
 

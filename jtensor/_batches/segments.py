@@ -82,7 +82,7 @@ def fields_with_ids(
     read_ids: Callable[[Any], CheckedIds] = as_segments,
     read_array: Callable[[Any, str], Any] = as_array,
 ) -> dict[Hashable, FieldWithIds]:
-    """Match a dict's arrays with their ids. An array that is no dict has the key `NO_KEY`."""
+    """Match a dict's arrays with their ids. A bare array has the key `NO_KEY`."""
     shared = None
     if not (isinstance(values, Mapping) and isinstance(segments, Mapping)):
         shared = read_ids(segments)

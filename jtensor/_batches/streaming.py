@@ -2,7 +2,7 @@
 
 import bisect
 import itertools
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict, defaultdict, deque
 from typing import Any
 
 import numpy as np
@@ -39,9 +39,10 @@ class Stream:
         self.fields: list[Field] = []
         """Those of the first valid example."""
         self.has_templates = False
+        """Whether the examples so far have shown each field's dtype and feature axes."""
         self.serials = itertools.count()
         self.by_age: OrderedDict[int, Lengths] = OrderedDict()
-        self.by_lengths: defaultdict[Lengths, list[Entry]] = defaultdict(list)
+        self.by_lengths: defaultdict[Lengths, deque[Entry]] = defaultdict(deque)
         self.load = 0
         """How many elements wait, with one more for each entry so that empty ones count."""
         self.chosen: list[tuple[int, int, list[Any], int]] = []
@@ -116,16 +117,17 @@ class Stream:
         if is_usual:  # Its dtypes and feature axes are checked in bulk, when the batch is joined.
             self._enqueue(lengths, place, items)
         else:
-            self._admit_unusual(Table(fields, [[item] for item in items], [place]))
+            self._check_and_admit(Table(fields, [[item] for item in items], [place]))
 
-    def _admit_unusual(self, table: Table) -> None:
-        """Take an example that is the first, empty, too long or malformed through every check."""
+    def _check_and_admit(self, table: Table) -> None:
+        """The slow path, for an example that is the first, empty, too long or malformed."""
         if not self.split:
             advice = "pass split=True to cut it into pieces, " * (len(self.limits) == 1)
             table.fit(self.limits, self.keep, advice)
         joined = table.join()
         if not self.fields:
             self.fields = table.fields
+            # Lengths follow the order of the fields, which that of the user's dict need not.
             self.capacity = tuple(self.limits[key][0] for key in table.extents)
         for field, elements in zip(self.fields, joined, strict=True):
             if field.template is None and elements is not None and len(elements):
@@ -145,15 +147,15 @@ class Stream:
         self.load += sum(lengths) + 1
 
     def _choose_row(self, most: int | None) -> None:
-        line = self.by_age.values()
-        mean = [self.load / len(line)]
+        queue = self.by_age.values()
+        mean = [self.load / len(queue)]
         if len(self.capacity) > 1:
-            oldest = zip(*itertools.islice(line, _SAMPLE), strict=True)
+            oldest = zip(*itertools.islice(queue, _SAMPLE), strict=True)
             mean = [sum(lengths) / len(lengths) + 1 for lengths in oldest]
-        row = fill_row(self.by_lengths, line, self.capacity, mean)
+        row = fill_row(self.by_lengths, queue, self.capacity, mean)
         for lengths in itertools.islice(row, most):
-            serial, place, items = (queue := self.by_lengths[lengths]).pop(0)
-            if not queue:
+            serial, place, items = (alike := self.by_lengths[lengths]).popleft()
+            if not alike:
                 del self.by_lengths[lengths]
             del self.by_age[serial]
             self.load -= sum(lengths) + 1

@@ -16,7 +16,7 @@ from jtensor._arguments.shapes import require_allocatable
 from jtensor._arguments.types import DeviceLike, Shape
 from jtensor._batches.batch import Batch
 from jtensor._batches.fields import Field
-from jtensor._batches.reading import Table, names
+from jtensor._batches.reading import Table, has_entry
 from jtensor._batches.segments import ID, NO_KEY, for_each_key
 from jtensor._batches.tokenized import IGNORED_LABEL, LABEL_KEYS
 
@@ -73,7 +73,7 @@ def write(
         padding = on_host(as_scalar(values[field.key], name), name)
         if elements is None:
             elements = np.zeros(0, field.common_dtype({host_dtype(padding)}))
-        if elements.dtype.kind in "iu" and not names(value, field.key):
+        if elements.dtype.kind in "iu" and not has_entry(value, field.key):
             if field.key in LABEL_KEYS:
                 padding = np.asarray(IGNORED_LABEL)
             elif not field.ragged_axes and size < count:
