@@ -111,9 +111,9 @@ def _fill_several_fields(
         space = np.array(room, np.int32)[:, None]
         table = table.compress((table <= space).all(0), 1)
         firsts, by_size = table[:, :_MAX_FIRSTS], table.take((-weights @ table).argsort(), 1)
-        left = space - firsts
-        seconds = by_size.take((by_size[:, None] <= left[..., None]).all(0).argmax(1), 1)
-        best = (np.square(weights) @ np.square(left - seconds, dtype=float)).argmin()
+        rest = space - firsts
+        seconds = by_size.take((by_size[:, None] <= rest[..., None]).all(0).argmax(1), 1)
+        best = (np.square(weights) @ np.square(rest - seconds, dtype=float)).argmin()
         for lengths in tuple(firsts[:, best].tolist()), tuple(seconds[:, best].tolist()):
             if lengths in waiting:
                 yield lengths

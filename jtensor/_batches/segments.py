@@ -156,9 +156,9 @@ def _is_in_one_row(ids: Data, count: Size) -> Data:
         return (table[ids] == rows) | (ids == 0)
     # An entry for padding is faster than dropping its writes.
     ids, by_id = sequence_indices(ids, count) + 1, across(0)
-    rows = lax.broadcasted_iota(index_dtype(ids.shape[0]), ids.shape, 0)
+    own_rows = lax.broadcasted_iota(index_dtype(ids.shape[0]), ids.shape, 0)
     # On CPU it is faster to let any write win, but devices can only combine a maximum.
     overwrite, maximum = (partial(by_id.write, scatter=s) for s in (lax.scatter, lax.scatter_max))
-    zeros = jnp.zeros(count + 1, rows.dtype)
-    table = on_cpu(is_unsharded(ids), overwrite, maximum, zeros, ids, rows)
-    return (by_id.read(table, ids) == rows) | (ids == 0)
+    zeros = jnp.zeros(count + 1, own_rows.dtype)
+    written = on_cpu(is_unsharded(ids), overwrite, maximum, zeros, ids, own_rows)
+    return (by_id.read(written, ids) == own_rows) | (ids == 0)

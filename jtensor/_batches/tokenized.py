@@ -13,13 +13,13 @@ from jtensor._batches.fields import is_scalar_item, item_name, read_array
 IGNORED_LABEL = -100
 LABEL_KEYS = ("label", "labels")
 MASK, TOKENS = "attention_mask", "input_ids"
-Fields = Mapping[Any, Any]
+DictExample = Mapping[Any, Any]
 
 
 class PaddingCutter:
     """Makes examples what a tokenizer would give without ``padding`` and ``return_tensors``."""
 
-    def __init__(self, keys: list[Hashable] | None, sizes: Fields) -> None:
+    def __init__(self, keys: list[Hashable] | None, sizes: Any) -> None:
         self.keys, self.sizes = keys, sizes
         self.has_target = "labels" in sizes
         """Whether ``labels`` are a sequence of their own, whose padding no mask marks."""
@@ -33,7 +33,7 @@ class PaddingCutter:
             if matches := [m for m in self.masks if f"{key}_".startswith(m.removesuffix(MASK))]:
                 self.masks[max(matches, key=len)].append(key)
 
-    def cut(self, example: Fields, place: int) -> Fields:
+    def cut(self, example: DictExample, place: int) -> DictExample:
         for key in self.token_keys:
             if _is_2d(example[key]) and _has_batch_axis(example, key, place):
                 example = {k: _row(item) for k, item in example.items()}
@@ -53,7 +53,9 @@ class PaddingCutter:
                 ends = (end for end in (0, -1) if is_scalar_item(tokens[end]) and mask[end] == 0)
                 self.padding_token = next((int(tokens[end]) for end in ends), None)
 
-    def _cut_with_mask(self, example: Fields, place: int, mask: str, kept: np.ndarray) -> Fields:
+    def _cut_with_mask(
+        self, example: DictExample, place: int, mask: str, kept: np.ndarray
+    ) -> DictExample:
         def array(key: Hashable) -> np.ndarray:
             return read_array(example[key], item_name(place, key))
 
@@ -108,7 +110,7 @@ def _require_unpadded_target(labels: Any, place: int, token: int) -> None:
         )
 
 
-def _has_batch_axis(example: Fields, key: str, place: int) -> bool:
+def _has_batch_axis(example: DictExample, key: str, place: int) -> bool:
     """Ids with two axes are features, such as codebooks, if their mask has only one."""
     if key.endswith(MASK):  # It may be a square one, of queries by keys.
         return len(example[key]) == 1 != _length(example[key][0])

@@ -66,7 +66,7 @@ def write(
     size, data, segments = len(table.places), {}, {}
     for key, layout in layouts.items():
         ids = np.arange(1, size + 1, dtype=ID).repeat(np.multiply.reduce(table.extents[key], 1))
-        segments[key] = _spread(ids, layout, np.zeros((), ID))
+        segments[key] = _spread(ids, layout, np.zeros((), ID), "")
     values = for_each_key(value, [field.key for field in table.fields], "value", 0)
     for field, elements in zip(table.fields, joined, strict=True):
         name = "value" if field.key is NO_KEY else f"value for {field.key!r}"
@@ -79,16 +79,16 @@ def write(
             elif not field.ragged_axes and size < count:
                 raise _spare_places(field, count - size)
         layout = layouts[field.segments_key] if field.ragged_axes else Layout((count,), slice(size))
-        data[field.key] = _spread(elements, layout, host_cast(padding, elements.dtype, name))
+        data[field.key] = _spread(elements, layout, padding, name)
     return Batch(data.get(NO_KEY, data), segments.get(NO_KEY, segments))
 
 
-def _spread(elements: np.ndarray, layout: Layout, padding: np.ndarray) -> np.ndarray:
+def _spread(elements: np.ndarray, layout: Layout, padding: np.ndarray, name: str) -> np.ndarray:
     (shape, slots), features = layout, elements.shape[1:]
     require_allocatable(shape + features, elements.dtype)
     array = np.zeros((math.prod(shape), *features), elements.dtype)
-    if any(padding.tobytes()):  # Zeros cost no time until they are touched.
-        array[...] = padding
+    if any(padding.tobytes()):  # Zero fits every dtype, and is there already.
+        array[...] = host_cast(padding, elements.dtype, name)
     array[slots] = elements
     return array.reshape(shape + features)
 

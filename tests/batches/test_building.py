@@ -310,3 +310,8 @@ def test_nan_in_the_padding_never_reaches_pool(build, how):
         return result.tolist(), pull_back(jnp.ones_like(result))[0].tolist()
 
     assert pooled(np.nan) == pooled(0.0)
+
+
+@each_layout
+def test_padding_keeps_the_sign_of_zero(build):
+    assert np.signbit(build([[1.0]], value=-0.0, device="host").data[0]).sum() == 8

@@ -102,3 +102,18 @@ def test_numbering_sharded_rows_gathers_no_ids(axis_type):
 def test_a_bool_mask_is_refused_with_a_way_out():
     with pytest.raises(TypeError, match="segments must be integers, got bool.*renumber"):
         jt.positions(np.array([[True, False]]))
+
+
+@pytest.mark.parametrize("row", [[-1, 1, 1], [0, 0, -2], [1, 1, -(2**31)]])
+def test_a_negative_id_among_ascending_ones_poisons_only_itself(row):
+    ids = np.int32([row, [1, 1, 0]])
+    shifted = jax.jit(jt.shift)(np.ones((2, 3), "float32"), ids)
+    np.testing.assert_array_equal(np.isnan(shifted), ids < 0)
+
+
+def test_checked_finds_a_negative_id_in_a_differentiated_scan():
+    def loss(x, ids):
+        return jax.lax.scan(lambda x, row: (jt.shift(x, row), None), x, ids)[0].sum()
+
+    with pytest.raises(ValueError, match="shift: segments must be .*got -1"):
+        jt.checked(jax.grad(loss))(np.ones(3, "float32"), np.int32([[1, 1, 1], [1, -1, 0]]))

@@ -315,3 +315,9 @@ def test_a_source_may_reuse_buffers_inside_lists(view):
 
     (batch,) = jt.pack_batches(reusing(), 3, rows=4, device="host")
     assert batch.data[:, 1].reshape(4, -1)[:, 0].tolist() == [0, 1, 2, 3]
+
+
+def test_pairs_keep_their_sizes_whatever_the_order_of_the_keys():
+    examples = [{"b": [k] * 3, "a": [k]} for k in range(1, 5)]
+    batches = jt.pack_batches(examples, {"a": 2, "b": 6}, rows=2, device="host")
+    assert [data["a"].tolist() for data, _ in batches] == [[[1, 2], [3, 4]]]
