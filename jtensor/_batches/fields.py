@@ -1,5 +1,6 @@
 """One field of the examples: reading its items as arrays, and joining them into one."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -42,6 +43,9 @@ class Field:
 
     def read_column(self, items: Sequence[Any]) -> list[Any]:
         """`read` for each item, without a call for those that need nothing."""
+        if items and is_torch(items[0]):
+            with contextlib.suppress(AttributeError, RuntimeError, TypeError):
+                items = [tensor.numpy() for tensor in items]
         axes = self.ragged_axes
         return [
             item
