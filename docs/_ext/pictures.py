@@ -75,14 +75,16 @@ def _live_corners(segments: Any, tiling: Tiling) -> list[tuple[int, int]]:
     size = len(segments)
 
     @jax.jit
-    def listed(ids: jax.Array) -> tuple[Any, ...]:
+    def listed(ids: jax.Array) -> Schedule:
         visibility = visibility_of(size, size, ids, ids, jnp.int32(0), causal=True, window=None)
-        schedule = Schedule.of_ranges(visibility.narrowed_to_ids(), tiling)
-        every_index = jnp.arange(size // tiling.queries * (size // tiling.keys), dtype="int32")
-        return schedule.ends[-1], *jax.vmap(schedule.tile)(every_index)
+        return Schedule.of_ranges(visibility.narrowed_to_ids(), tiling)
 
-    count, queries, keys = jax.device_get(listed(segments))
-    return list(zip(queries[:count] * tiling.queries, keys[:count] * tiling.keys, strict=True))
+    firsts, counts, _ = jax.device_get(listed(segments))
+    return [
+        (block * tiling.queries, key_block * tiling.keys)
+        for block, (first, count) in enumerate(zip(firsts, counts, strict=True))
+        for key_block in range(first, first + count)
+    ]
 
 
 def _tiles(lengths: list[int], size: int, tiling: Tiling) -> str:
@@ -109,7 +111,7 @@ def _tiles(lengths: list[int], size: int, tiling: Tiling) -> str:
 def attention_tiles(lengths: list[int], size: int) -> None:
     """Draw what causal attention computes for a row of ``size`` that holds short sequences."""
     tilings = {
-        "On one CPU": cpu_tilings((1,), size, size, is_sparse=True)[0],
+        "On one CPU": cpu_tilings((1,), size, size, key_heads=8, is_sparse=True)[0],
         "On a GPU, a TPU or a mesh": parallel_tiling((1,), size, size, heads=8, devices=1),
     }
     _show({title: _tiles(lengths, size, tiling) for title, tiling in tilings.items()})

@@ -8,30 +8,33 @@ import jax.numpy as jnp
 from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
-from jtensor._attention.problem import Backend, Problem, map_rows
+from jtensor._attention.problem import Backend, Problem
 from jtensor._attention.recomputing import RESIDUALS
 from jtensor._attention.tile import Tile, finite, nan_unless_finite, swap_heads
 from jtensor._cpu.choosing import on_cpu
 from jtensor._numerics.elementwise import masked
+from jtensor._numerics.mapping import over_rows
 from jtensor._numerics.mixed_precision import Multiplier
 
 
 def _attend(problem: Problem, multiply: Multiplier) -> tuple[jax.Array, jax.Array]:
     tuned, general = (
-        map_rows(functools.partial(_attend_row, each), len(problem.rows))
+        over_rows(functools.partial(_attend_row, each), len(problem.rows))
         for each in (multiply.for_cpu().widened(), multiply.widened())
     )
     return on_cpu(problem.query.shape[-3] == 1, tuned, general, problem)
 
 
 def _attend_row(multiply: Multiplier, problem: Problem) -> tuple[jax.Array, jax.Array]:
-    tile = Tile(problem, jnp.zeros_like(problem.offset), multiply)
+    zero = jnp.zeros_like(problem.offset)
+    tile = Tile(problem, zero, zero, multiply)
     ids, key_ids = problem.visibility.ids, problem.visibility.key_ids
     products = tile.by_pair(finite(problem.query, ids), finite(problem.key, key_ids))
     of_query, of_key, of_value = (nan_unless_finite(x).sum(-1).T for x in problem[:3])
     of_key = jnp.repeat(of_key + of_value, products.shape[0] // of_key.shape[0], 0)
     scores, visible = tile.scores(products)
-    scores += masked(of_query[..., None] + of_key[:, None], visible).astype(scores.dtype)
+    scores += (of_query[..., None] + of_key[:, None]).astype(scores.dtype)
+    scores = masked(scores, visible, -jnp.inf)
     sinks = None if problem.sinks is None else problem.sinks[:, None, None]
     weights, logsumexp = _softmax(scores, sinks, visible)
     output = swap_heads(tile.over_keys(tile.after_dropout(weights), finite(problem.value, key_ids)))

@@ -1,147 +1,119 @@
-"""The loop that visits the live tiles of a problem."""
+"""The loops that visit the live tiles: over the blocks of queries, and then over their keys."""
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jtensor._arguments.shapes import replace_size
-from jtensor._attention.problem import Problem, map_rows
-from jtensor._attention.schedule import (
-    Schedule,
-    Tiling,
-    block_count,
-    cpu_tilings,
-    parallel_tiling,
-)
+from jtensor._attention.lanes import Lanes
+from jtensor._attention.problem import Problem
+from jtensor._attention.schedule import Places, Schedule, Tiling, block_count
 from jtensor._attention.sparsity import live_tiles
 from jtensor._attention.tile import Tile
-from jtensor._attention.visibility import POSITION
 from jtensor._attention.windows import Window
-from jtensor._numerics.mapping import devices_sharing
+from jtensor._numerics.mapping import over_rows, varying_like
 from jtensor._numerics.mixed_precision import Multiplier
 
-State = TypeVar("State")
-# On CPU, what a pair costs in a large tile, as a share of its cost in a small one.
-_LARGE_TILE_COST = 0.55
+Parts = list[jax.Array | None]
+"""What to add to each total, or None to leave it alone."""
+
+
+class Pass(NamedTuple):
+    """The work for one block of queries."""
+
+    start: Callable[..., tuple[Any, Any]]
+    """From the block's problem, which has no keys, to what all its tiles read, and a state."""
+    visit: Callable[[Any, Any, Tile], tuple[Any, Parts]]
+    """From these and a tile to the next state, and the parts of the totals that run over keys."""
+    finish: Callable[[Any, jax.Array], Parts]
+    """From the last state and a mask of the block's own queries to the other totals' parts."""
 
 
 class Loop:
     """A problem split into lanes, with the means to visit its live tiles."""
 
     def __init__(self, problem: Problem, multiply: Multiplier, tiling: Tiling) -> None:
-        self.multiply, self.tiling = multiply, tiling
-        length, keys = problem.query.shape[-3], problem.key.shape[-3]
-        self._split_axes = [axis for axis, lanes in enumerate(self.tiling.lanes) if lanes != 1]
-        self.lanes = tuple(self.tiling.lanes[axis] for axis in self._split_axes)
-        self.problem = jax.tree.map(self.split, problem)
-        self.rows_in_lane = self.problem.rows[len(self.lanes) :]
-        self.blocks = block_count(length, self.tiling.queries), block_count(keys, self.tiling.keys)
-        self.schedule = self.in_lanes(lambda each: Schedule.of_ranges(each, self.tiling))(
-            self.problem.visibility
-        )
-        if self.problem.live_cells is not None:
-            live = live_tiles(self.problem.live_cells, tiling, length, keys)
-            live = lax.collapse(live, len(self.lanes), -1)
-            self.schedule = self.in_lanes(Schedule.restricted_to)(self.schedule, live)
-
-    def split(self, array: jax.Array) -> jax.Array:
-        """Give an array leading axes for the lanes, and after them for the rows of a lane."""
-        for axis in self._split_axes[::-1]:
-            size, lanes = array.shape[axis], self.tiling.lanes[axis]
-            parts = (1, 1) if size == 1 else (lanes, size // lanes)
-            array = array.reshape(replace_size(array.shape, axis, *parts))
-        places = [axis + before for before, axis in enumerate(self._split_axes)]
-        return jnp.moveaxis(array, places, range(len(places)))
-
-    def merge(self, array: jax.Array) -> jax.Array:
-        places = [axis + before for before, axis in enumerate(self._split_axes)]
-        array = jnp.moveaxis(array, range(len(places)), places)
-        for axis in self._split_axes:
-            array = lax.collapse(array, axis, axis + 2)
-        return array
-
-    def in_lanes(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return map_rows(function, len(self.lanes))
+        self.multiply, self.tiling, self.lanes = multiply, tiling, Lanes(tiling.lanes)
+        self.problem = problem = jax.tree.map(self.lanes.split, problem)
+        self._lengths = problem.query.shape[-3], problem.key.shape[-3]
+        self._schedule = self.lanes.map(lambda x: Schedule.of_ranges(x, tiling))(problem.visibility)
+        if problem.live_cells is not None:
+            live = live_tiles(problem.live_cells, tiling, *self._lengths)
+            live = lax.collapse(live, self.lanes.ndim, -1)
+            self._schedule = self.lanes.map(Schedule.restricted_to)(self._schedule, live)
 
     def live_pairs(self) -> jax.Array:
-        tiles = self.schedule.counts.sum().astype("float32")
+        tiles = self._schedule.counts.sum().astype("float32")
         return tiles * (self.tiling.queries * self.tiling.keys)
 
     def run(
-        self,
-        compute: Callable[..., Any],
-        store: Callable[[State, Window, Any], State],
-        state: State,
-        *operands: Any,
-    ) -> State:
-        """Visit the live tiles.
+        self, work: Pass, totals: list[jax.Array], axes: list[str], *by_query: jax.Array
+    ) -> list[jax.Array]:
+        """Add the parts of all live tiles to ``totals``, whose axes have these names.
 
-        In each lane, a step calls ``compute(state, window, tile, *operands)`` for each tile of its
-        group, and then ``store(state, windows, results)`` for them all.
+        ``work.start`` is also given its block of each array ``[..., length, heads]`` in
+        ``by_query``.
         """
-        tiling = self.tiling
-        steps = self.schedule.steps(tiling.group)
+        tiling, lanes = self.tiling, self.lanes
+        rows = self.problem.rows[lanes.ndim :]
+        blocks = tuple(map(block_count, self._lengths, (tiling.queries, tiling.keys)))
 
-        def windows_at(step: jax.Array) -> jax.Array:
-            def in_lane(schedule: Schedule, problem: Problem) -> jax.Array:
-                locate = map_rows(lambda at: Window.at(*schedule.tile(at), problem, tiling), 1)
-                return locate(step + steps * lax.iota(POSITION, tiling.group)).packed()
+        def start(window: Window, problem: Problem, *by_query: jax.Array) -> tuple[Any, Any]:
+            block = window.cut(problem)
+            prepared, state = work.start(block, *(window.read(each, "qh") for each in by_query))
+            return prepared, varying_like(state, block)
 
-            return self.in_lanes(in_lane)(self.schedule, self.problem)
+        def visit(window: Window, problem: Problem, prepared: Any, state: Any) -> tuple[Any, Parts]:
+            corner = window.first_head(problem.query.shape[-2]), window.key_start
+            return work.visit(prepared, state, Tile(window.cut(problem), *corner, self.multiply))
 
-        def visit(state: State, packed: jax.Array, problem: Problem, *operands: Any) -> State:
-            def one_tile(window: Window) -> Any:
-                tile = Tile(window.cut(problem, tiling), window.key_start, self.multiply)
-                return compute(state, window, tile, *operands)
+        def finish(window: Window, state: Any) -> Parts:
+            return work.finish(state, window.is_own("q"))
 
-            windows = Window.unpacked(packed)
-            return store(state, windows, map_rows(one_tile, 1)(windows))
+        def add(window: Window, totals: list[jax.Array], parts: Parts) -> list[jax.Array]:
+            return [
+                total if part is None else window.add(total, part, names)
+                for total, part, names in zip(totals, parts, axes, strict=True)
+            ]
 
-        def take_step(step: jax.Array, carried: tuple[State, jax.Array]) -> Any:
-            # Found a step ahead, or XLA would repeat the search in every kernel that reads a tile.
-            return self.in_lanes(visit)(*carried, self.problem, *operands), windows_at(step + 1)
+        def visit_group(totals: list[jax.Array], group: Any) -> tuple[list[jax.Array], None]:
+            def take_step(rank: jax.Array, carried: Any) -> Any:
+                places = Places.unpacked(packed)  # Outside, each field would cost a kernel.
+                windows = Window.at(places, tiling, *self._lengths)
+                key_blocks = lanes.map(lambda *each: Schedule.key_block(*each, rank))
+                tiles = windows.with_keys(key_blocks(self._schedule, places), rank < places.tiles)
+                state, parts = self._in_tiles(visit, tiles, [self.problem], prepared, carried[0])
+                return state, lanes.map(add)(tiles, carried[1], parts)
 
-        first = jnp.zeros_like(steps)
-        if (math.prod(self.rows_in_lane), *self.blocks) == (1, 1, 1):
-            # As in decoding on an accelerator, where a loop would wait for the host.
-            return take_step(first, (state, windows_at(first)))[0]
-        return lax.fori_loop(first, steps, take_step, (state, windows_at(first)))[0]
+            # Without the barrier, so many kernels are ready at once that XLA wakes another core.
+            packed, steps = lax.optimization_barrier(group[0]), group[1]
+            windows = Window.at(Places.unpacked(packed), tiling, *self._lengths)
+            prepared, state = self._in_tiles(start, windows, [self.problem, *by_query])
+            first = jnp.zeros_like(steps)
+            if (math.prod(rows), *blocks) == (1, 1, 1):
+                # As in decoding on an accelerator, where a loop would wait for the host.
+                state, totals = take_step(first, (state, totals))
+            else:
+                state, totals = lax.fori_loop(first, steps, take_step, (state, totals))
+            return lanes.map(add)(windows, totals, self._in_tiles(finish, windows, [], state)), None
 
+        groups = lanes.map(lambda each: each.in_groups(tiling, (*rows, blocks[0])))(self._schedule)
+        groups = jax.tree.map(lambda each: jnp.moveaxis(each, lanes.ndim, 0), groups)
+        steps = groups.tiles.max(range(1, groups.tiles.ndim))
+        return lax.scan(visit_group, totals, (groups.packed(), steps))[0]
 
-def with_best_loop(run: Callable[[Loop], State], problem: Problem, multiply: Multiplier) -> State:
-    """Call ``run`` with the loop whose tiles suit the backend and the batch."""
-    (length, heads), keys = problem.query.shape[-3:-1], problem.key.shape[-3]
-    devices = devices_sharing(*jax.tree.leaves(problem))
+    def _in_tiles(
+        self, function: Callable[..., Any], windows: Window, of_lane: list[Any], *of_tile: Any
+    ) -> Any:
+        """Call ``function(window, *of_lane, *of_tile)`` for each tile of each lane's group."""
 
-    def in_parallel(multiply: Multiplier, devices: int) -> State:
-        tiling = parallel_tiling(problem.rows, length, keys, heads, devices)
-        return run(Loop(problem, multiply, tiling))
+        def in_lane(windows: Window, of_lane: list[Any], of_tile: Any) -> Any:
+            def in_tile(window: Window, of_tile: Any) -> Any:
+                return function(window, *of_lane, *of_tile)
 
-    def on_accelerator() -> State:
-        # Rows that only jit's in_shardings spreads show no mesh, and must stay where they are too.
-        shows_mesh = devices > 1 or jax.sharding.get_abstract_mesh().manual_axes
-        return in_parallel(multiply, devices if shows_mesh else jax.device_count())
+            return over_rows(in_tile, windows.head_part.ndim)(windows, of_tile)
 
-    def on_cpu() -> State:
-        # Tiles are too small to gain from products in bfloat16.
-        widened = multiply.for_cpu().widened()
-        if devices > 1:
-            return in_parallel(widened, devices)
-        tilings = cpu_tilings(problem.rows, length, keys, problem.hints.is_sparse)
-        loops = [Loop(problem, widened, each) for each in tilings]
-        if len(loops) == 1:
-            return run(*loops)
-        small, large = loops
-        is_cheaper = _LARGE_TILE_COST * large.live_pairs() < small.live_pairs()
-        return lax.cond(is_cheaper, lambda: run(large), lambda: run(small))
-
-    # Inlined late, a loop is optimised once for all of a model's layers. JAX 0.10 cannot ask for
-    # that, and XLA aborts on it in a program that it partitions.
-    inline: Any = False
-    if hasattr(jax, "Inline") and devices == jax.device_count() == 1:
-        inline = jax.Inline.XLA_LATE
-    return lax.platform_dependent(cpu=jax.jit(on_cpu, inline=inline), default=on_accelerator)
+        return self.lanes.map(in_lane)(windows, of_lane, of_tile)

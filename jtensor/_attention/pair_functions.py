@@ -1,7 +1,5 @@
 """Evaluating a mask or bias function, which was traced for one pair, on a tile's pairs."""
 
-import functools
-
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -12,19 +10,19 @@ from jtensor._numerics.mapping import varying_like
 
 
 # Inlined into a kernel, its equations would lose their source lines on JAX 0.10.
-@functools.partial(jax.jit, static_argnums=2)
+@jax.jit
 def values_at(
-    function: Closure, row: jax.Array, heads: int, i: jax.Array, j: jax.Array
+    function: Closure, row: jax.Array, heads: jax.Array, i: jax.Array, j: jax.Array
 ) -> jax.Array:
-    """``[heads, queries, keys]``, for the queries ``i`` and the keys ``j`` of one row."""
+    """``[heads, queries, keys]``, for these heads, queries ``i`` and keys ``j`` of one row."""
     by_key = jax.vmap(function, (None, None, None, 0))
     by_query = jax.vmap(by_key, (None, None, 0, None))
     by_head = jax.vmap(by_query, (None, 0, None, None))
-    return by_head(row, *varying_like((lax.iota(POSITION, heads), i, j), row))
+    return by_head(row, *varying_like((heads, i, j), row))
 
 
 def values_in_tile(
-    function: Closure, row: jax.Array, heads: int, i: jax.Array, j: jax.Array
+    function: Closure, row: jax.Array, heads: jax.Array, i: jax.Array, j: jax.Array
 ) -> jax.Array:
     """The same for consecutive positions.
 

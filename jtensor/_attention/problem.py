@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import jax
 
@@ -93,23 +93,3 @@ class Backend(NamedTuple):
     """Gives the output, in any float dtype, and the log-sum-exp. It is differentiable."""
     unsupported: Callable[[Problem, Multiplier], str | None] = lambda _problem, _multiply: None
     """Why it cannot serve a call, as the end of a sentence that starts with its name."""
-
-
-def map_rows(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
-    """``vmap`` over leading axes, where an array whose axis has size 1 is shared, not copied."""
-    if axes == 0:
-        return function
-
-    def mapped(*arguments: Any) -> Any:
-        leaves, tree = jax.tree.flatten(arguments)
-        shared = [leaf.shape[0] == 1 for leaf in leaves]
-        leaves = [leaf[0] if flag else leaf for leaf, flag in zip(leaves, shared, strict=True)]
-
-        def inner(leaves: list[jax.Array]) -> Any:
-            return map_rows(function, axes - 1)(*jax.tree.unflatten(tree, leaves))
-
-        if all(shared):  # With a batch axis of size 1, XLA's CPU backend would widen bfloat16.
-            return jax.tree.map(lambda each: each[None], inner(leaves))
-        return jax.vmap(inner, ([None if flag else 0 for flag in shared],))(leaves)
-
-    return mapped

@@ -1,8 +1,8 @@
 """Which tiles the tiled back end computes, and in which order.
 
-A tile is live if some query in it may see some key. The live tiles form one list, by row and then
-by block of queries. It is cut into as many equal parts as a step takes tiles, and each step takes
-the next tile of every part. So the work follows the live tiles, however they are spread.
+A tile is live if some query in it may see some key. The blocks of queries are taken in groups, and
+a group takes as many steps as the most live tiles of any of its blocks. Blocks with like counts
+share a group, so the work follows the live tiles, however they are spread.
 """
 
 import math
@@ -14,7 +14,7 @@ from jax import lax
 
 from jtensor._arguments.shapes import is_symbolic, replace_size
 from jtensor._arguments.types import Shape, Size
-from jtensor._attention.visibility import FAR, POSITION, Visibility
+from jtensor._attention.visibility import FAR, POSITION, Visibility, as_position
 from jtensor._numerics.elementwise import masked
 
 # Scores in a step on an accelerator: enough to hide the launch of its kernels.
@@ -33,18 +33,24 @@ class Tiling(NamedTuple):
     rows that are sharded stay on their devices."""
     group: int
     """How many tiles of each lane a step takes."""
+    head_parts: Size = 1
+    """Over how many tiles the heads of the same pairs are spread."""
 
 
-def cpu_tilings(rows: Shape, length: Size, keys: Size, is_sparse: bool) -> list[Tiling]:
+def cpu_tilings(
+    rows: Shape, length: Size, keys: Size, key_heads: Size, is_sparse: bool
+) -> list[Tiling]:
     """One tile at a time. If there are two sizes, the smaller first, the batch decides.
 
-    Large tiles use several cores, and small ones waste less at the edges of short sequences.
+    Large tiles use several cores, and small ones waste less at the edges of short sequences. A
+    small one has a single key head, or XLA would hand its heads to other cores, and moving them
+    between caches takes longer than their products.
     """
 
     def tiling(most_queries: int, most_keys: int) -> Tiling:
         return Tiling(_block(length, most_queries), _block(keys, most_keys), (1,) * len(rows), 1)
 
-    small = tiling(64, 64)
+    small = tiling(64, 64)._replace(head_parts=1 if is_symbolic(key_heads) else key_heads)
     if is_symbolic(length) or is_symbolic(keys):
         return [small]
     large = tiling(512 if length >= _LONG_ROW else 256, 256)
@@ -66,8 +72,7 @@ def parallel_tiling(rows: Shape, length: Size, keys: Size, heads: Size, devices:
     blocks = math.prod(rows) // math.prod(lanes) * block_count(length, queries)
     if is_symbolic(blocks) or is_symbolic(heads * key_size):
         return Tiling(queries, key_size, lanes, 8)
-    # A block of queries takes a step for each of its tiles, so a larger group would stand idle
-    # while a long sequence is finished.
+    # Most of a larger group would stand idle while a long sequence is finished.
     group = min(_STEP_SCORES // (heads * queries * key_size), blocks // 4)
     return Tiling(queries, key_size, lanes, max(group, 1))
 
@@ -96,45 +101,71 @@ def in_blocks(array: jax.Array, axis: int, size: Size, fill: int) -> jax.Array:
     return padded.reshape(replace_size(array.shape, axis, blocks, size))
 
 
+class Places(NamedTuple):
+    """Blocks of queries, as a loop takes them."""
+
+    block: jax.Array
+    """The block's number in its `Schedule`."""
+    first: jax.Array
+    tiles: jax.Array
+    head_part: jax.Array
+    own_queries: jax.Array
+    row: tuple[jax.Array, ...]
+
+    def packed(self) -> jax.Array:
+        """As one vector for each block, which takes one kernel to read and not one a field."""
+        return jnp.stack([*self[:-1], *self.row], -1)
+
+    @classmethod
+    def unpacked(cls, vector: jax.Array) -> "Places":
+        block, first, tiles, head_part, own_queries, *row = jnp.unstack(vector, axis=-1)
+        return cls(block, first, tiles, head_part, own_queries, tuple(row))
+
+
 class Schedule(NamedTuple):
     """The live tiles of one lane. The first axis counts the blocks of queries of all its rows."""
 
     first: jax.Array
     """The first block of keys in range."""
     counts: jax.Array
-    ends: jax.Array
-    """The running total of ``counts``."""
-    live_so_far: jax.Array | None
+    live_so_far: jax.Array | None = None
     """With a mask, the running count of live tiles over the blocks of keys."""
 
     @classmethod
     def of_ranges(cls, visibility: Visibility, tiling: Tiling) -> "Schedule":
         first = in_blocks(visibility.first, -1, tiling.queries, FAR).min(-1).ravel()
         last = in_blocks(visibility.last, -1, tiling.queries, -1).max(-1).ravel()
-        size = jnp.asarray(tiling.keys, POSITION)
-        counts = masked(lax.div(last, size) - lax.div(first, size) + 1, last >= 0)
-        return cls(lax.div(first, size), counts, lax.cumsum(counts), None)
+        size = as_position(tiling.keys)
+        first = lax.div(first, size)
+        return cls(first, masked(lax.div(last, size) - first + 1, last >= 0))
 
     def restricted_to(self, live: jax.Array) -> "Schedule":
         """Keep the tiles that are set in a mask ``[blocks of queries, blocks of keys]``."""
         rank = lax.broadcasted_iota(POSITION, live.shape, 1) - self.first[:, None]
         live &= (rank >= 0) & (rank < self.counts[:, None])
         so_far = lax.cumsum(live.astype(POSITION), 1)
-        return Schedule(self.first, so_far[:, -1], lax.cumsum(so_far[:, -1]), so_far)
+        return Schedule(self.first, so_far[:, -1], so_far)
 
-    def steps(self, group: int) -> jax.Array:
-        """No fewer than any block of queries has tiles, so that two never fall in one step."""
-        return jnp.maximum(-(-self.ends[..., -1].max() // group), self.counts.max())
+    def in_groups(self, tiling: Tiling, shape: Shape) -> Places:
+        """The blocks, which form this shape, as ``[groups, group]``; groups of one have no axis."""
+        blocks = [lax.iota(POSITION, self.counts.size), self.first, self.counts]
+        if tiling.group > 1:
+            _, *blocks = lax.sort([-self.counts, *blocks], is_stable=False)
+            # Idle blocks, which have no tiles, fill the last group.
+            blocks = [in_blocks(each, 0, tiling.group, -1) for each in blocks]
+        block, first, tiles = (jnp.repeat(each, tiling.head_parts, 0) for each in blocks)
+        turn = lax.broadcasted_iota(POSITION, block.shape, 0)
+        indices, rest = [], jnp.maximum(block, 0)
+        for size in map(as_position, reversed(shape)):
+            indices.append(lax.rem(rest, size))
+            rest = lax.div(rest, size)
+        own_queries = masked(indices[0] * as_position(tiling.queries), block >= 0, FAR)
+        head_part = lax.rem(turn, as_position(tiling.head_parts))
+        return Places(block, first, tiles, head_part, own_queries, tuple(indices[:0:-1]))
 
-    def tile(self, index: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """The blocks of queries and keys. Past the list's end, the first is past its end too."""
-        is_done = self.ends <= index
-        block = is_done.sum(dtype=POSITION)
-
-        def at_block(array: jax.Array) -> jax.Array:
-            return lax.dynamic_index_in_dim(array, block, 0, False, allow_negative_indices=False)
-
-        rank = index - at_block(self.ends) + at_block(self.counts)
+    def key_block(self, places: Places, rank: jax.Array) -> jax.Array:
+        """The block of keys in which each block of queries has its live tile of this rank."""
         if self.live_so_far is None:
-            return block, at_block(self.first) + rank
-        return block, (at_block(self.live_so_far) <= rank).sum(dtype=POSITION)
+            return places.first + rank
+        so_far = jnp.take(self.live_so_far, places.block, 0, mode="clip")
+        return (so_far <= rank).sum(-1, POSITION)

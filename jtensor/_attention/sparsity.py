@@ -9,11 +9,11 @@ from jax import lax
 from jtensor._arguments.shapes import is_symbolic
 from jtensor._arguments.types import Size
 from jtensor._attention.pair_functions import values_at
-from jtensor._attention.problem import Pairwise, Problem, map_rows
+from jtensor._attention.problem import Pairwise, Problem
 from jtensor._attention.schedule import Tiling, block_count, in_blocks
-from jtensor._attention.visibility import FAR, POSITION
+from jtensor._attention.visibility import FAR, POSITION, as_position
 from jtensor._numerics.closures import Closure
-from jtensor._numerics.mapping import most_steps, varying_like
+from jtensor._numerics.mapping import most_steps, over_rows, varying_like
 
 _CELL = 64
 # A function is evaluated on about this many pairs at a time, and on squares of at most 8 cells.
@@ -36,7 +36,7 @@ def live_tiles(cells: jax.Array, tiling: Tiling, length: Size, keys: Size) -> ja
 
 
 def _overlaps(length: Size, size: Size, cells: Size) -> jax.Array:
-    shape, step = (block_count(length, size), cells), jnp.asarray(size, POSITION)
+    shape, step = (block_count(length, size), cells), as_position(size)
     block, cell = (lax.broadcasted_iota(POSITION, shape, axis) for axis in range(2))
     overlap = (block * step < (cell + 1) * _CELL) & (cell * _CELL < (block + 1) * step)
     return overlap.astype("float32")
@@ -61,15 +61,15 @@ def _of_function(problem: Problem, mask: Closure) -> jax.Array:
 
     def positions(block: jax.Array, size: Size) -> jax.Array:
         """The overhang repeats the last position."""
-        return jnp.minimum(block * side + lax.iota(POSITION, side), jnp.asarray(size - 1, POSITION))
+        return jnp.minimum(block * side + lax.iota(POSITION, side), as_position(size - 1))
 
     def visit_keys(block: jax.Array, live: jax.Array) -> jax.Array:
         def visit(key_block: jax.Array, live: jax.Array) -> jax.Array:
             def in_row(mask: Closure, row: jax.Array, offset: jax.Array) -> jax.Array:
                 i, j = offset + positions(block, length), positions(key_block, keys)
-                return _of_array(values_at(mask, row, heads, i, j))
+                return _of_array(values_at(mask, row, lax.iota(POSITION, heads), i, j))
 
-            found = map_rows(in_row, len(problem.rows))(mask, problem.row, problem.offset)
+            found = over_rows(in_row, len(problem.rows))(mask, problem.row, problem.offset)
             corner = [jnp.zeros_like(block)] * len(problem.rows) + [block, key_block]
             return lax.dynamic_update_slice(live, found, [each * cells for each in corner])
 

@@ -24,6 +24,7 @@ from jtensor._numerics.mixed_precision import Multiplier
 
 class Tile(NamedTuple):
     problem: Problem
+    first_head: jax.Array
     key_start: jax.Array
     """The position of the first key."""
     multiply: Multiplier
@@ -38,11 +39,11 @@ class Tile(NamedTuple):
     def _values_of(self, pairwise: Pairwise) -> jax.Array:
         if not isinstance(pairwise, Closure):
             return pairwise
-        row, heads = self.problem.row, self.problem.query.shape[1]
-        return values_in_tile(pairwise, row, heads, *self.positions())
+        heads = self.first_head + lax.iota(POSITION, self.problem.query.shape[1])
+        return values_in_tile(pairwise, self.problem.row, heads, *self.positions())
 
     def scores(self, products: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """From the products of queries and keys, the scores and which of them are visible."""
+        """From the products of queries and keys, all the scores and which of them are visible."""
         problem = self.problem
         scores, visible = products * problem.scale, problem.visibility.pairs(self.key_start)[None]
         if problem.soft_cap is not None:
@@ -52,7 +53,7 @@ class Tile(NamedTuple):
         if problem.bias is not None:
             bias = convert(self._values_of(problem.bias), scores.dtype)
             scores, visible = scores + bias, visible & (bias != -jnp.inf)
-        return masked(scores, visible, -jnp.inf), visible
+        return scores, visible
 
     def after_dropout(self, weights: jax.Array) -> jax.Array:
         dropout = self.problem.dropout
@@ -60,17 +61,22 @@ class Tile(NamedTuple):
 
     def by_pair(self, of_queries: jax.Array, of_keys: jax.Array) -> jax.Array:
         """``[heads, queries, width]`` times ``[key_heads, keys, width]``."""
-        product = self.multiply("gqd,gkd->gqk", self._grouped(of_queries), of_keys)
+        product = self._product("gqd,gkd->gqk", self._grouped(of_queries), of_keys)
         return product.reshape(*of_queries.shape[:2], of_keys.shape[1])
 
     def over_keys(self, weights: jax.Array, of_keys: jax.Array) -> jax.Array:
         """A weighted sum for each query."""
-        product = self.multiply("gqk,gkd->gqd", self._grouped(weights), of_keys)
+        product = self._product("gqk,gkd->gqd", self._grouped(weights), of_keys)
         return product.reshape(*weights.shape[:2], of_keys.shape[2])
 
     def over_queries(self, weights: jax.Array, of_queries: jax.Array) -> jax.Array:
         """A weighted sum for each key."""
-        return self.multiply("gqk,gqd->gkd", self._grouped(weights), self._grouped(of_queries))
+        return self._product("gqk,gqd->gkd", self._grouped(weights), self._grouped(of_queries))
+
+    def _product(self, axes: str, x: jax.Array, y: jax.Array) -> jax.Array:
+        if x.shape[0] == 1:  # With a batch axis of size 1, XLA's CPU backend would widen bfloat16.
+            return self.multiply(axes.replace("g", ""), x[0], y[0])[None]
+        return self.multiply(axes, x, y)
 
     def _grouped(self, array: jax.Array) -> jax.Array:
         """Heads that share their keys count as further queries of one head."""
@@ -110,15 +116,22 @@ def start_softmax(sinks: jax.Array, width: int) -> Softmax:
     return Softmax(output, row_max, jnp.exp(sinks - row_max))
 
 
-def update_softmax(state: Softmax, tile: Tile) -> Softmax:
+def forward_query(block: Problem, multiply: Multiplier) -> jax.Array:
+    """The queries as `update_softmax` takes them."""
+    query = block.query.astype(multiply.dtype)
+    return swap_heads(masked(query, jnp.isfinite(query), jnp.nan))
+
+
+def update_softmax(state: Softmax, query: jax.Array, tile: Tile) -> Softmax:
     """Take one more tile into a running softmax, whose output is not yet divided by its sum."""
-    query, key, value = (each.astype(tile.multiply.dtype) for each in tile.problem[:3])
-    from_value = nan_unless_finite(value)
+    key, value = tile.problem.key, tile.problem.value
+    is_finite = jnp.isfinite(value)
     if value.shape != key.shape:
-        from_value = from_value.sum(-1, keepdims=True)
-    query = query + nan_unless_finite(query)
-    key = key + nan_unless_finite(key) + from_value
-    scores, _ = tile.scores(tile.by_pair(swap_heads(query), swap_heads(key)))
+        is_finite = is_finite.all(-1, keepdims=True)
+    key = masked(key, jnp.isfinite(key) & is_finite, jnp.nan)
+    scores = masked(*tile.scores(tile.by_pair(query, swap_heads(key))), -jnp.inf)
+    # XLA would otherwise work the scores out twice, for their maximum and their exponentials.
+    scores = lax.optimization_barrier(scores)
     row_max = jnp.maximum(state.row_max, scores.max(-1, keepdims=True))
     weights, rescale = jnp.exp(scores - row_max), jnp.exp(state.row_max - row_max)
     value = finite(value, tile.problem.visibility.key_ids)
@@ -129,13 +142,32 @@ def update_softmax(state: Softmax, tile: Tile) -> Softmax:
     )
 
 
-def tile_gradients(tile: Tile, cotangents: Cotangents, wanted: tuple[bool, ...]) -> list[jax.Array]:
+class Queries(NamedTuple):
+    """What the backward pass needs of a block of queries."""
+
+    query: jax.Array
+    d_output: jax.Array
+    row_max: jax.Array
+    log_sum: jax.Array
+    nans: jax.Array
+    """NaN for a query whose result or cotangent is not finite, and 0 for the others."""
+    delta: jax.Array
+
+    @classmethod
+    def of(cls, block: Problem, given: Cotangents, multiply: Multiplier) -> "Queries":
+        query, d_output = (
+            finite(each, block.visibility.ids).astype(multiply.dtype)
+            for each in (block.query, given.d_output)
+        )
+        row_max, inverse_sum, delta = (each.T[..., None] for each in given[1:])
+        row_max, log_sum = (masked(x, jnp.isfinite(x)) for x in (row_max, -jnp.log(inverse_sum)))
+        return cls(query, d_output, row_max, log_sum, nan_unless_finite(inverse_sum), delta)
+
+
+def tile_gradients(tile: Tile, queries: Queries, wanted: tuple[bool, ...]) -> list[jax.Array]:
     """Recompute a tile, for the gradients of those of its problem's leaves that are wanted."""
-    problem = tile.problem
-    ids, key_ids = problem.visibility.ids, problem.visibility.key_ids
-    query, d_output = finite(problem.query, ids), finite(cotangents.d_output, ids)
-    key, value = finite(problem.key, key_ids), finite(problem.value, key_ids)
-    row_max, inverse_sum, delta = (each.T[..., None] for each in cotangents[1:])
+    problem, (query, d_output, row_max, log_sum, nans, delta) = tile.problem, queries
+    key, value = (finite(each, problem.visibility.key_ids) for each in (problem.key, problem.value))
     leaves, tree = jax.tree.flatten(problem)
     # Query, key and value are the first leaves. JAX differentiates the scores for the others.
     parameters = {index: leaves[index] for index in range(3, len(leaves)) if wanted[index]}
@@ -146,9 +178,9 @@ def tile_gradients(tile: Tile, cotangents: Cotangents, wanted: tuple[bool, ...])
 
     products = tile.by_pair(query, key)
     scores, pull_back, visible = jax.vjp(scores_of, products, parameters, has_aux=True)
-    weights = masked(jnp.exp(scores - row_max) * inverse_sum, visible)
+    weights = jnp.exp(masked(scores + nans, visible, -jnp.inf) - row_max - log_sum)
     d_weights = tile.after_dropout(tile.by_pair(d_output, value))
-    d_products, d_parameters = pull_back(weights * (d_weights - delta))
+    d_products, d_parameters = pull_back(weights * masked(d_weights - delta, weights != 0))
     d_operands = [
         swap_heads(tile.over_keys(d_products, key)),
         swap_heads(tile.over_queries(d_products, query)),

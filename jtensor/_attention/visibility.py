@@ -51,6 +51,10 @@ class Visibility(NamedTuple):
         return self._replace(first=first, last=last).of_queries(first <= last)
 
 
+def as_position(size: Size) -> Data:
+    return jnp.asarray(size, POSITION) if is_symbolic(size) else np.asarray(size, POSITION)
+
+
 def query_offset(rows: Shape, length: Size, keys: Size, offset: jax.Array | None) -> jax.Array:
     """The position of each row's first query."""
     if offset is None:
@@ -129,7 +133,7 @@ def _count_up_to(in_order: jax.Array, limits: jax.Array) -> jax.Array:
     bits = (FAR if is_symbolic(size) else size).bit_length()
 
     def try_bit(counts: jax.Array, bit: Data) -> tuple[jax.Array, None]:
-        more = jnp.minimum(counts + bit, jnp.asarray(size, POSITION))
+        more = jnp.minimum(counts + bit, as_position(size))
         return jnp.where(in_order[more - 1] <= limits, more, counts), None
 
     powers = 2 ** np.arange(bits, dtype=POSITION)

@@ -1,134 +1,134 @@
-"""Cutting one tile out of a problem's arrays, and adding its gradients back.
+"""Cutting a tile's part out of an array, and adding a result back in its place.
 
-The last block of a length is moved back until it fits, and hides what the block before it covers.
-So no operand is padded, and no index is made up.
+An array's axes after the rows are named by letters: ``q`` for queries, ``k`` for keys and ``h`` for
+heads. The last block of a length is moved back until it fits, and hides what the block before it
+covers. So no operand is padded, and no index is made up.
 """
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from jtensor._arguments.types import Shape, Size
-from jtensor._attention.problem import Cotangents, Problem
-from jtensor._attention.schedule import Tiling, block_count
-from jtensor._attention.visibility import POSITION, Visibility
+from jtensor._attention.problem import Problem
+from jtensor._attention.schedule import Places, Tiling
+from jtensor._attention.visibility import FAR, POSITION, as_position
 from jtensor._numerics.elementwise import masked
-
-COTANGENT_AXES = Cotangents(*["q"] * 4)  # type: ignore[arg-type]
 
 
 def axes_of(problem: Problem) -> Any:
-    """For each array, which of the axes after the leading ones run over queries and keys."""
+    """The names of each array's axes."""
+
+    def named(tree: Any, *names: str) -> Any:
+        return tree and jax.tree.unflatten(jax.tree.structure(tree), names)
+
     axes = jax.tree.map(lambda _: "", problem)
     mask, bias = ("hqk" if isinstance(each, str) else each for each in (axes.mask, axes.bias))
-    visibility = jax.tree.unflatten(jax.tree.structure(axes.visibility), "qqqk")
-    return axes._replace(query="q", key="k", value="k", visibility=visibility, mask=mask, bias=bias)
+    return axes._replace(
+        query="qh",
+        key="kh",
+        value="kh",
+        visibility=named(axes.visibility, "q", "q", "q", "k"),
+        sinks=None if problem.sinks is None else "h",
+        mask=mask,
+        bias=bias,
+        dropout=named(axes.dropout, "h", ""),
+    )
 
 
-class Window(NamedTuple):
-    """Where a tile lies in one lane. In a group of tiles, each array has one more axis."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Window:
+    """Where a tile lies in one lane. For a group of tiles, each array has one axis."""
 
-    block: jax.Array
-    """The block of queries, as the schedule numbers them."""
+    tiling: Tiling = field(metadata={"static": True})
+    lengths: tuple[Size, Size] = field(metadata={"static": True})
     row: tuple[jax.Array, ...]
+    head_part: jax.Array
     query_start: jax.Array
-    key_start: jax.Array
     own_queries: jax.Array
-    """The first query that the block before does not cover; past the end for an idle tile."""
-    own_keys: jax.Array
+    """The first query that the block before does not cover; past the end if the block is idle."""
+    key_start: Any = None
+    """None for a block of queries as a whole."""
+    own_keys: Any = None
 
     @classmethod
-    def at(
-        cls, block: jax.Array, key_block: jax.Array, problem: Problem, tiling: Tiling
-    ) -> "Window":
-        length, keys = problem.query.shape[-3], problem.key.shape[-3]
-        indices, rest = [], block
-        for size in (block_count(length, tiling.queries), *problem.rows[::-1]):
-            indices.append(lax.rem(rest, _position(size)))
-            rest = lax.div(rest, _position(size))
-        own_queries = indices[0] * _position(tiling.queries)
-        own_keys = key_block * _position(tiling.keys)
-        return cls(
-            block,
-            tuple(indices[:0:-1]),
-            jnp.minimum(own_queries, _position(length - tiling.queries)),
-            jnp.clip(own_keys, 0, _position(keys - tiling.keys)),
-            jnp.where(rest == 0, own_queries, _position(length)),
-            own_keys,
+    def at(cls, places: Places, tiling: Tiling, length: Size, keys: Size) -> "Window":
+        start = jnp.minimum(places.own_queries, as_position(length - tiling.queries))
+        return cls(tiling, (length, keys), places.row, places.head_part, start, places.own_queries)
+
+    def with_keys(self, key_block: jax.Array, is_live: jax.Array) -> "Window":
+        own_keys = masked(key_block * as_position(self.tiling.keys), is_live, FAR)
+        start = jnp.minimum(own_keys, as_position(self.lengths[1] - self.tiling.keys))
+        return replace(self, key_start=start, own_keys=own_keys)
+
+    def first_head(self, heads: Size) -> jax.Array:
+        return self.head_part * as_position(heads // self.tiling.head_parts)
+
+    def is_own(self, axis: str) -> jax.Array:
+        """Which of the tile's queries or keys no other tile covers."""
+        start, size = self._span(axis, 0)
+        return (
+            lax.iota(POSITION, size) >= (self.own_keys if axis == "k" else self.own_queries) - start
         )
 
-    def packed(self) -> jax.Array:
-        """As one vector, which takes one kernel to compute and not one for each field."""
-        return jnp.stack([self.block, *self.row, *self[2:]], -1)
+    def _span(self, axis: str, size: Size) -> tuple[jax.Array, Size]:
+        if axis == "h":
+            return self.first_head(size), size // self.tiling.head_parts
+        if axis == "q":
+            return self.query_start, self.tiling.queries
+        return self.key_start, self.tiling.keys
 
-    @classmethod
-    def unpacked(cls, vector: jax.Array) -> "Window":
-        block, *row, query_start, key_start, own_queries, own_keys = jnp.unstack(vector, axis=-1)
-        return cls(block, tuple(row), query_start, key_start, own_queries, own_keys)
-
-    def _slices(self, shape: Shape, axes: str, tiling: Tiling) -> tuple[dict[int, Any], list[Size]]:
+    def _slices(self, shape: Shape, axes: str) -> tuple[dict[int, jax.Array], list[Size]]:
         """The starts along the axes that are cut, and the sizes along all."""
-        cuts = {"q": (self.query_start, tiling.queries), "k": (self.key_start, tiling.keys)}
-        by_axis = [*((each, 1) for each in self.row), *map(cuts.get, axes)]
+        cuts = [(each, 1) for each in self.row] + list(
+            map(self._span, axes, shape[len(self.row) :])
+        )
         starts, sizes = {}, list(shape)
-        for axis, cut in enumerate(by_axis):
-            if cut is not None and shape[axis] not in (1, cut[1]):
-                starts[axis], sizes[axis] = cut
+        for axis, (start, size) in enumerate(cuts):
+            if shape[axis] not in (1, size):
+                starts[axis], sizes[axis] = start, size
         return starts, sizes
 
-    def read(self, array: jax.Array, axes: str, tiling: Tiling) -> jax.Array:
-        starts, sizes = self._slices(array.shape, axes, tiling)
+    def read(self, array: jax.Array, axes: str) -> jax.Array:
+        starts, sizes = self._slices(array.shape, axes)
         if starts:
             corner = _corner(starts, array.ndim)
             array = lax.dynamic_slice(array, corner, sizes, allow_negative_indices=False)
-        return array.reshape(sizes[len(self.row) :])
+        return lax.reshape(array, sizes[len(self.row) :])
 
-    def add(self, total: jax.Array, parts: jax.Array, axes: str, tiling: Tiling) -> jax.Array:
-        """Add each part of a group at its place. The parts may overlap."""
-        starts, sizes = self._slices(total.shape, axes, tiling)
-        parts = parts.astype(total.dtype).reshape(tiling.group, *sizes)
+    def add(self, total: jax.Array, part: jax.Array, axes: str) -> jax.Array:
+        """Add a tile's part at its place, or each part of a group. These may overlap."""
+        starts, sizes = self._slices(total.shape, axes)
+        group = self.head_part.shape
+        part = lax.reshape(part.astype(total.dtype), (*group, *sizes))
         if not starts:
-            return total + parts.sum(0)
-        if tiling.group == 1:  # XLA's CPU backend does this faster than a scatter.
-            corner = _corner({axis: start[0] for axis, start in starts.items()}, total.ndim)
-            summed = (
-                lax.dynamic_slice(total, corner, sizes, allow_negative_indices=False) + parts[0]
-            )
-            return lax.dynamic_update_slice(total, summed, corner, allow_negative_indices=False)
-        numbers = lax.ScatterDimensionNumbers(tuple(range(1, parts.ndim)), (), tuple(starts))
+            return total + part.sum(range(len(group)))
+        if not group:  # XLA's CPU backend does this faster than a scatter.
+            corner = _corner(starts, total.ndim)
+            part += lax.dynamic_slice(total, corner, sizes, allow_negative_indices=False)
+            return lax.dynamic_update_slice(total, part, corner, allow_negative_indices=False)
+        numbers = lax.ScatterDimensionNumbers(tuple(range(1, part.ndim)), (), tuple(starts))
         corners = jnp.stack(list(starts.values()), -1)
-        return lax.scatter_add(total, corners, parts, numbers, mode="promise_in_bounds")
+        return lax.scatter_add(total, corners, part, numbers, mode="promise_in_bounds")
 
-    def cut(self, problem: Problem, tiling: Tiling) -> Problem:
-        tile = jax.tree.map(lambda x, axes: self.read(x, axes, tiling), problem, axes_of(problem))
-        queries = self.query_start + lax.iota(POSITION, tiling.queries)
-        keys = self.key_start + lax.iota(POSITION, tiling.keys)
-        ids, first, last, key_ids = tile.visibility
-        visibility = Visibility(ids, first, last, masked(key_ids, keys >= self.own_keys))
-        return tile._replace(
-            visibility=visibility.of_queries(queries >= self.own_queries),
-            offset=tile.offset + self.query_start,
+    def cut(self, problem: Problem) -> Problem:
+        """The tile's own problem. Without keys, the arrays that run over them are None."""
+        has_keys = self.key_start is not None
+        part = jax.tree.map(
+            lambda array, axes: self.read(array, axes) if has_keys or "k" not in axes else None,
+            problem,
+            axes_of(problem),
         )
+        visibility = part.visibility.of_queries(self.is_own("q"))
+        if has_keys:  # Without the barrier, XLA would work this out again for every query.
+            key_ids = lax.optimization_barrier(masked(visibility.key_ids, self.is_own("k")))
+            visibility = visibility._replace(key_ids=key_ids)
+        return part._replace(visibility=visibility, offset=part.offset + self.query_start)
 
 
-def join_blocks(array: jax.Array, axis: int, length: Size) -> jax.Array:
-    """Merge an axis of blocks with the next, without the places that the last block repeats."""
-    blocks, size, *rest = array.shape[axis:]
-    joined = array.reshape(*array.shape[:axis], blocks * size, *rest)
-    if blocks * size == length:
-        return joined
-    places = lax.iota(POSITION, length)
-    is_in_last = places >= _position((blocks - 1) * size)
-    places = jnp.where(is_in_last, places + _position(blocks * size - length), places)
-    return jnp.take(joined, places, axis, mode="clip")
-
-
-def _corner(starts: dict[int, jax.Array], rank: int) -> list[jax.Array]:
-    zero = jnp.zeros_like(next(iter(starts.values())))
-    return [starts.get(axis, zero) for axis in range(rank)]
-
-
-def _position(size: Size) -> jax.Array:
-    return jnp.asarray(size, POSITION)
+def _corner(starts: dict[int, jax.Array], rank: int) -> list[Any]:
+    return [starts.get(axis, POSITION.type(0)) for axis in range(rank)]

@@ -12,11 +12,24 @@ from jax.custom_batching import custom_vmap
 Tree = TypeVar("Tree")
 
 
-def over_rows(function: Callable[..., Any], leading_axes: int) -> Callable[..., Any]:
-    """Map a function of one row over leading axes, which can then stay sharded."""
-    for _ in range(leading_axes):
-        function = jax.vmap(function)
-    return function
+def over_rows(function: Callable[..., Any], axes: int) -> Callable[..., Any]:
+    """``vmap`` over leading axes, which stay sharded. An axis of size 1 is shared, not copied."""
+    if axes == 0:
+        return function
+
+    def mapped(*arguments: Any) -> Any:
+        leaves, tree = jax.tree.flatten(arguments)
+        shared = [leaf.shape[0] == 1 for leaf in leaves]
+        leaves = [leaf[0] if flag else leaf for leaf, flag in zip(leaves, shared, strict=True)]
+
+        def inner(leaves: list[jax.Array]) -> Any:
+            return over_rows(function, axes - 1)(*jax.tree.unflatten(tree, leaves))
+
+        if all(shared):  # With a batch axis of size 1, XLA's CPU backend would widen bfloat16.
+            return jax.tree.map(lambda each: each[None], inner(leaves))
+        return jax.vmap(inner, ([None if flag else 0 for flag in shared],))(leaves)
+
+    return mapped
 
 
 @custom_vmap
