@@ -21,11 +21,9 @@ from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.foreign import has_known_shape
 from jtensor._arguments.host import ARRAY_TYPES, host_array, host_cast, require_known_dtype
 from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype, is_number
-from jtensor._arguments.types import Data
+from jtensor._arguments.types import JAX_ARRAY, Data
 
 Tracer = jax.core.Tracer
-JAX_ARRAY: tuple[type[jax.Array], ...] = (*jax.Array.__subclasses__()[:1], jax.Array)
-"""To ``isinstance`` this means ``jax.Array``, but it finds a concrete one several times faster."""
 _BOOL = np.dtype(bool)
 NUMBER_OR_ARRAY = f"a number or {ARRAY_TYPES}"
 # Floats that a Python number does not promote, and that are computed in float32.
@@ -74,7 +72,9 @@ def as_scalar(value: Any, name: str) -> Any:
 
 def as_operand(value: object, name: str) -> Any:
     """As `as_array`, but a Python number stays one until its dtype is known."""
-    if type(value) in NUMBER_TYPES:
+    if type(value) in NUMBER_TYPES or (
+        isinstance(value, JAX_ARRAY) and value.dtype in ALWAYS_AVAILABLE
+    ):
         return value
     source = as_source(value, name)
     return source.item() if is_number(value) else as_array(source, name)

@@ -108,9 +108,10 @@ def extremes_fit(values: Any, dtype: np.dtype, cast: Cast) -> bool:
 
     NumPy finds those of an array on a CPU in a third of the time that XLA needs to test each.
     """
-    kind = KIND[values.dtype]
+    kind = KIND[source := values.dtype]
     if KIND[dtype] == INTEGER and (kind == INTEGER or (kind == FLOAT and cast is Cast.TRUNCATE)):
-        return surely_within(values, *_integer_limits(values.dtype, dtype, cast))
+        low, high = _integer_limits(source, dtype, cast)
+        return surely_within(values, low, high)
     return False
 
 

@@ -34,11 +34,11 @@ def plain_scalar(value: Any, dtype: np.dtype) -> Data | None:
 
 def constant(value: float | tuple[int, ...], dtype: np.dtype) -> Any:
     """As `plain_scalar`, for a number or a tuple of integers."""
-    entry = _Constant(value, dtype, not value and repr(value))
+    entry = _Constant(value, dtype) if value else _Constant(value, dtype, repr(value))
     if find_top_trace(()) is not _EAGER:
         return entry.on_host
-    if entry.on_device is not None and not entry.on_device.is_deleted():
-        return entry.on_device
+    if (kept := entry.on_device) is not None and not kept.is_deleted():
+        return kept
     entry.uses += 1
     if entry.uses == _USES_BEFORE_KEEPING and entry.on_host is not None:
         array = jax.device_put(entry.on_host)
@@ -51,7 +51,7 @@ def constant(value: float | tuple[int, ...], dtype: np.dtype) -> Any:
 
 @functools.lru_cache(maxsize=256, typed=True)
 class _Constant:
-    def __init__(self, value: Any, dtype: np.dtype, _sign_of_zero: object) -> None:
+    def __init__(self, value: Any, dtype: np.dtype, _sign_of_zero: str = "") -> None:
         """The last argument is only for the cache, to which -0.0 would equal 0.0."""
         self.on_host = _converted(value, dtype)
         self.on_device: jax.Array | None = None

@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jtensor._arguments.arrays import JAX_ARRAY, NUMBER_OR_ARRAY, Tracer, as_source
+from jtensor._arguments.arrays import NUMBER_OR_ARRAY, Tracer, as_source
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import COMPLEX, FLOAT, INTEGER, KIND
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.host import host_cast, host_dtype, on_host
 from jtensor._arguments.scalars import NUMBER_TYPES, arithmetic_dtype
 from jtensor._arguments.shapes import MAX_RANK
+from jtensor._arguments.types import JAX_ARRAY
 
 _INT32 = np.dtype("int32")
 LIST_TYPES = (list, tuple, range)

@@ -62,3 +62,6 @@ Data: TypeAlias = jax.Array | np.ndarray
 Size: TypeAlias = int
 """As in JAX's own annotations, this covers the symbolic sizes of ``jax.export`` too."""
 Shape: TypeAlias = tuple[Size, ...]
+
+JAX_ARRAY: tuple[type[jax.Array], ...] = (*jax.Array.__subclasses__()[:1], jax.Array)
+"""To ``isinstance`` this means ``jax.Array``, but it finds a concrete one several times faster."""

@@ -6,6 +6,7 @@ import numpy as np
 from jax.core import Tracer
 
 from jtensor._arguments.dtypes import INTEGER_RANGE, NARROW_FLOATS
+from jtensor._arguments.types import JAX_ARRAY
 
 _AS_UNSIGNED = {
     dtype: (np.dtype(f"u{dtype.itemsize}"), largest)
@@ -15,7 +16,7 @@ _AS_UNSIGNED = {
 
 def host_view(array: Any) -> np.ndarray | None:
     """The array's own memory, or None unless it is on the host or concrete on one CPU device."""
-    if isinstance(array, (np.ndarray, np.generic)):
+    if not isinstance(array, JAX_ARRAY):
         return np.asarray(array)
     if isinstance(array, Tracer):
         return None

@@ -2,16 +2,17 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
-from jtensor._arguments.arrays import JAX_ARRAY, as_array, as_scalar, as_source
+from jtensor._arguments.arrays import as_array, as_scalar, as_source
 from jtensor._arguments.casts import Cast, always_fits, extremes_fit, fits, misfit_message
 from jtensor._arguments.constants import plain_scalar
 from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.host import host_cast
 from jtensor._arguments.scalars import is_number, is_weak_scalar
-from jtensor._arguments.types import Data
+from jtensor._arguments.types import JAX_ARRAY, Data
 from jtensor._checking.require import Verdict, require
 
 
@@ -25,12 +26,15 @@ def storable(
     if (plain := plain_scalar(value, dtype)) is not None:
         return plain, None
     source: Any = as_source(value, name)
-    if not isinstance(source, JAX_ARRAY):
-        return host_cast(source, dtype, name, cast), None
-    if always_fits(source.dtype, dtype, cast) or extremes_fit(source, dtype, cast):
-        return source, None
-    message = misfit_message(name, dtype, cast)
-    return source, require(fits, [source], ValueError, message, dtype, cast)
+    if isinstance(source, JAX_ARRAY):
+        return source, require_fits(source, dtype, name, cast)
+    return host_cast(source, dtype, name, cast), None
+
+
+def require_fits(array: jax.Array, dtype: np.dtype, name: str, cast: Cast) -> Verdict:
+    if always_fits(array.dtype, dtype, cast) or extremes_fit(array, dtype, cast):
+        return None
+    return require(fits, [array], ValueError, misfit_message(name, dtype, cast), dtype, cast)
 
 
 def storable_scalar(value: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdict]:

@@ -184,12 +184,14 @@ def _compare_on_host(relation: Relation, x: Any, y: Any) -> jax.Array:
 def _compare_with_host_values(relation: Relation, array: Data, values: Any) -> jax.Array:
     """Bring the values to the array's dtype on the host, where they still have their own width."""
     dtype = _integer_dtype(array.dtype)
+    if KIND[dtype] == INTEGER and not getattr(values, "ndim", 0):
+        return _compare_with_integers(array, *_nearest_integer(values, dtype), relation)
+    # For float8_e4m3fn `_rounded` gives float32, and all numbers must share one compiled program.
+    if dtype.itemsize > 1 and (plain := plain_scalar(values, dtype)) is not None:
+        return _compare_arrays(array, plain, relation)
     with np.errstate(all="ignore"):
         if KIND[dtype] == INTEGER:
-            nearest = _nearest_integers if getattr(values, "ndim", 0) else _nearest_integer
-            return _compare_with_integers(array, *nearest(values, dtype), relation)
-        if dtype.itemsize > 1 and (plain := plain_scalar(values, dtype)) is not None:
-            return _compare_arrays(array, plain, relation)
+            return _compare_with_integers(array, *_nearest_integers(values, dtype), relation)
         wide = values if type(values) is complex else number_as_float64(values, dtype)
         return _compare_arrays(array, _rounded(np.asarray(wide), dtype), relation)
 

@@ -9,15 +9,15 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.sharding import Sharding
 
-from jtensor._arguments.arrays import JAX_ARRAY, Tracer, as_array, as_template
+from jtensor._arguments.arrays import Tracer, as_array, as_template
 from jtensor._arguments.casts import Cast, convert
 from jtensor._arguments.dtypes import ALWAYS_AVAILABLE, as_dtype
 from jtensor._arguments.errors import error
 from jtensor._arguments.host import host_array
 from jtensor._arguments.placement import as_sharding, place
-from jtensor._arguments.types import ArrayLike, DeviceLike, DTypeLike, Operand
+from jtensor._arguments.types import JAX_ARRAY, ArrayLike, DeviceLike, DTypeLike, Operand
 from jtensor._checking.poison import poisoned
-from jtensor._checking.storing import storable
+from jtensor._checking.storing import require_fits, storable
 from jtensor._kernels import kernel
 
 
@@ -41,7 +41,7 @@ def astype(x: Operand, dtype: DTypeLike) -> jax.Array:
     dtype = as_dtype(dtype)
     if isinstance(x, JAX_ARRAY) and x.dtype in ALWAYS_AVAILABLE:
         # The check comes second, so that it overlaps with the kernel.
-        return poisoned(cast(x, dtype), storable(x, dtype, "x", Cast.TRUNCATE)[1])
+        return poisoned(cast(x, dtype), require_fits(x, dtype, "x", Cast.TRUNCATE))
     x, verdict = storable(x, dtype, "x", Cast.TRUNCATE)
     return poisoned(cast(x, dtype), verdict)
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from jtensor._arguments.arrays import JAX_ARRAY, as_operand
+from jtensor._arguments.arrays import as_operand
 from jtensor._arguments.casts import convert
 from jtensor._arguments.dtypes import (
     ALWAYS_AVAILABLE,
@@ -22,7 +22,7 @@ from jtensor._arguments.dtypes import (
 )
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.scalars import NUMBER_TYPES
-from jtensor._arguments.types import Data, Operand
+from jtensor._arguments.types import JAX_ARRAY, Data, Operand
 from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned
 from jtensor._checking.storing import storable
