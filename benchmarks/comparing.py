@@ -1,6 +1,7 @@
 """Compare compiled programs with each other and with peers, and lay out the results."""
 
 import functools
+import gc
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -45,6 +46,7 @@ def compile_each(
     programs = {}
     for name, function in functions.items():
         jax.clear_caches()
+        gc.collect()  # Or a collection of what others left would land in the timing.
         start = time.perf_counter()
         compiled = jax.jit(function).lower(*arguments).compile()
         programs[name] = Program(compiled, time.perf_counter() - start)

@@ -73,7 +73,7 @@ def parallel_tiling(rows: Shape, length: Size, keys: Size, heads: Size, devices:
     if is_symbolic(blocks) or is_symbolic(heads * key_size):
         return Tiling(queries, key_size, lanes, 8)
     # Most of a larger group would stand idle while a long sequence is finished.
-    group = min(_STEP_SCORES // (heads * queries * key_size), blocks // 4)
+    group = min(_STEP_SCORES // (heads * queries * key_size), blocks // 8)
     return Tiling(queries, key_size, lanes, max(group, 1))
 
 

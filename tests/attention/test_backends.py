@@ -84,7 +84,7 @@ def all_but_a_hole(row, head, i, j):
     return (i < 1000) | (j < 200) | (j > 900)
 
 
-@pytest.mark.parametrize(("implementation", "dtype"), [("tiled", "bfloat16"), ("dense", "float16")])
+@pytest.mark.parametrize(("implementation", "dtype"), [("tiled", "float16"), ("dense", "bfloat16")])
 def test_half_precision_is_rounded_once_on_cpu(implementation, dtype):
     setup = Setup(implementation, dtype)
     operands = setup.operands(CASES["packed"])
@@ -93,6 +93,27 @@ def test_half_precision_is_rounded_once_on_cpu(implementation, dtype):
     assert jt.attention(*(each[:, :2] for each in operands[:3])).dtype == jnp.dtype(dtype)
     for actual, target in zip(found[:5], wanted[:5], strict=True):
         np.testing.assert_allclose(actual, target, 0.51 * float(jnp.finfo(dtype).eps), 1e-5)
+
+
+def test_bfloat16_products_are_as_accurate_as_jaxs_own():
+    rng = np.random.default_rng(0)
+    *operands, cotangent = (
+        jnp.asarray(rng.normal(size=(1, 300, 2, 16)), "bfloat16") for _ in range(4)
+    )
+
+    def results(attend, dtype):
+        def run(cotangent, *operands):
+            output, pull_back = jax.vjp(attend, *operands)
+            return jnp.stack([output, *pull_back(cotangent)]).astype("float32")
+
+        return jax.jit(run)(*(each.astype(dtype) for each in (cotangent, *operands)))
+
+    exact = results(jax.nn.dot_product_attention, "float32")
+    ours, theirs = (
+        np.square(results(attend, "bfloat16") - exact).mean((1, 2, 3, 4)) ** 0.5
+        for attend in (jt.attention, jax.nn.dot_product_attention)
+    )
+    assert (ours < 1.1 * theirs).all()
 
 
 @pytest.mark.slow
