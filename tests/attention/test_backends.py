@@ -95,6 +95,7 @@ def test_half_precision_is_rounded_once_on_cpu(implementation, dtype):
         np.testing.assert_allclose(actual, target, 0.51 * float(jnp.finfo(dtype).eps), 1e-5)
 
 
+@jax.numpy_dtype_promotion("standard")
 def test_bfloat16_products_are_as_accurate_as_jaxs_own():
     rng = np.random.default_rng(0)
     *operands, cotangent = (
