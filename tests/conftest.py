@@ -1,4 +1,5 @@
 import fnmatch
+import gc
 import importlib
 import itertools
 import os
@@ -73,6 +74,10 @@ def _free_programs():
     jax.clear_caches()
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Later collections need not visit the imported modules again.
+
+
 _tests_run = itertools.count(1)
 
 
@@ -99,8 +104,10 @@ def _optional(fixture, module):
         # Other packages' import-time warnings are not ours to fail on.
         with warnings.catch_warnings(action="ignore"):
             if os.environ.get("REQUIRE_FRAMEWORKS"):
-                return importlib.import_module(module)
-            return pytest.importorskip(module, exc_type=ImportError)
+                importlib.import_module(module)
+            imported = pytest.importorskip(module, exc_type=ImportError)
+        gc.freeze()
+        return imported
 
     return framework
 
