@@ -1,5 +1,6 @@
 """Steps that several kernels share, where the plain XLA operation would lose accuracy."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,12 +14,16 @@ from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import FLOAT, KIND, NARROW_FLOATS
 from jtensor._arguments.placement import in_working_memory
 from jtensor._arguments.shapes import broadcast_shape, require_allocatable, require_broadcasts_to
-from jtensor._arguments.types import Shape
+from jtensor._arguments.types import Shape, Size
 from jtensor._cpu.choosing import on_cpu
 
 Axes = tuple[int, ...]
 # On CPU these releases remove an optimization barrier before they fuse, so it costs nothing.
 _BARRIERS_FUSE = jax.__version_info__ < (0, 11)
+
+
+def reduced_size(x: jax.Array, axes: Axes) -> Size:
+    return math.prod(x.shape[axis] for axis in axes)
 
 
 def broadcast_together(dtype: np.dtype, **operands: jax.Array) -> list[jax.Array]:
@@ -63,7 +68,7 @@ def masked(values: jax.Array, mask: jax.Array | None, fill: Any = 0) -> jax.Arra
     return values if mask is None else jnp.where(mask, values, np.array(fill, values.dtype))
 
 
-def comparable(x: jax.Array) -> jax.Array:
+def widened_if_float8(x: jax.Array) -> jax.Array:
     """Half precision compares exactly as it is, but a float8 may have no infinity to start from."""
     return widened(x) if x.dtype.itemsize == 1 else x
 

@@ -10,13 +10,13 @@ import numpy as np
 from jax import lax
 
 from jtensor._arguments.casts import convert, widened
-from jtensor._arguments.dtypes import FLOAT, INTEGER_RANGE, KIND, require_real
+from jtensor._arguments.dtypes import FLOAT, INTEGER, INTEGER_RANGE, KIND, require_real
 from jtensor._arguments.errors import error
 from jtensor._arguments.shapes import index_dtype, replace_size
-from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu
-from jtensor._cpu.reducing import first_position
+from jtensor._cpu.choosing import is_large_and_unsharded, is_unsharded, on_cpu
+from jtensor._cpu.reducing import reduce_integers, reduce_together
 from jtensor._numerics.addressing import read_along
-from jtensor._numerics.elementwise import Axes, comparable, masked
+from jtensor._numerics.elementwise import Axes, masked, reduced_size, widened_if_float8
 
 # On CPU these releases drop NaN from a large max or min.
 _CPU_MAX_DROPS_NAN = jax.__version_info__ < (0, 12, 1)
@@ -39,9 +39,12 @@ def _require_real_elements(x: jax.Array, mask: jax.Array | None, axes: Axes) -> 
         )
 
 
-def _reduce(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
+def reduce_extreme(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
     """XLA's own ``max`` or ``min``, which may overlook NaN."""
-    initial = np.array(worst_value(values.dtype, largest), values.dtype)
+    worst, combine = worst_value(values.dtype, largest), lax.max if largest else lax.min
+    if KIND[values.dtype] == INTEGER:  # Twice, as only a reduction of several arrays is vectorised.
+        return combine(*reduce_integers([values, values], worst, combine, axes))
+    initial = np.array(worst, values.dtype)
     return (jnp.max if largest else jnp.min)(values, axes, keepdims=True, initial=initial)
 
 
@@ -49,10 +52,12 @@ def _reduce_keeping_nan(values: jax.Array, axes: Axes, largest: bool) -> jax.Arr
     def keeping_nan(values: jax.Array) -> jax.Array:
         # Squares cannot cancel as inf - inf does, so their sum is NaN only if a value is.
         squares = lax.square(widened(values)).sum(axes, keepdims=True).astype(values.dtype)
-        return jnp.where(squares != squares, squares, _reduce(values, axes, largest))
+        return jnp.where(squares != squares, squares, reduce_extreme(values, axes, largest))
 
     drops_nan = _CPU_MAX_DROPS_NAN and KIND[values.dtype] == FLOAT
-    return on_cpu(drops_nan, keeping_nan, lambda values: _reduce(values, axes, largest), values)
+    return on_cpu(
+        drops_nan, keeping_nan, lambda values: reduce_extreme(values, axes, largest), values
+    )
 
 
 def _is_extreme(x: jax.Array, mask: jax.Array | None, best: jax.Array) -> jax.Array:
@@ -78,8 +83,8 @@ def _float_extreme_jvp(axes: Axes, largest: bool, primals: Any, tangents: Any) -
 def extreme(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> jax.Array:
     _require_real_elements(x, mask, axes)
     if KIND[x.dtype] == FLOAT:
-        return convert(_float_extreme(comparable(x), mask, axes, largest), x.dtype)
-    return _reduce(masked(x, mask, worst_value(x.dtype, largest)), axes, largest)
+        return convert(_float_extreme(widened_if_float8(x), mask, axes, largest), x.dtype)
+    return reduce_extreme(masked(x, mask, worst_value(x.dtype, largest)), axes, largest)
 
 
 def flat_positions(shape: tuple[int, ...], axes: Axes) -> jax.Array:
@@ -93,11 +98,12 @@ def flat_positions(shape: tuple[int, ...], axes: Axes) -> jax.Array:
 
 def arg_extreme(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> jax.Array:
     _require_real_elements(x, mask, axes)
-    x = comparable(lax.stop_gradient(x))
-    is_long = is_large_and_unsharded(x) and math.prod(x.shape[axis] for axis in axes) >= 256
+    x = widened_if_float8(lax.stop_gradient(x))
+    is_long = is_large_and_unsharded(x) and reduced_size(x, axes) >= 256
+    is_integer_row = KIND[x.dtype] != FLOAT and axes == (x.ndim - 1,) and is_unsharded(x)
     tuned = functools.partial(_search_on_cpu, axes=axes, largest=largest)
     general = functools.partial(_search, axes=axes, largest=largest)
-    return on_cpu(is_long and mask is None, tuned, general, x, mask)
+    return on_cpu((is_long or is_integer_row) and mask is None, tuned, general, x, mask)
 
 
 def _search_on_cpu(x: jax.Array, mask: None, axes: Axes, largest: bool) -> jax.Array:
@@ -107,7 +113,12 @@ def _search_on_cpu(x: jax.Array, mask: None, axes: Axes, largest: bool) -> jax.A
     if axis == x.ndim - 1 and KIND[x.dtype] != FLOAT:
         return (jnp.argmax if largest else jnp.argmin)(x, axis, keepdims=True)
     if axis == x.ndim - 1:
-        return first_position(x, _reduce(x, axes, largest)).astype(index_dtype(x.size))
+        positions = flat_positions(x.shape, axes)
+        nowhere = INTEGER_RANGE[positions.dtype][1]
+        is_nan, is_best = x != x, x == reduce_extreme(x, axes, largest)
+        candidates = [masked(positions, each, nowhere) for each in (is_nan, is_best)]
+        first_nan, first_best = reduce_together(candidates, nowhere, lax.min, axes)
+        return jnp.where(first_nan < nowhere, first_nan, first_best)
     block = next((each for each in range(64, 7, -1) if x.shape[axis] % each == 0), None)
     if block is None:
         return _search(x, mask, axes, largest)
@@ -124,8 +135,8 @@ def _search(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> 
     """Two plain reductions, which shard and vectorise where a single paired one does not."""
     positions = flat_positions(x.shape, axes)
     lowest, nowhere = INTEGER_RANGE[positions.dtype]
-    best = _reduce(masked(x, mask, worst_value(x.dtype, largest)), axes, largest)
+    best = reduce_extreme(masked(x, mask, worst_value(x.dtype, largest)), axes, largest)
     # NaNs move below every position, in order, so that the first of them ties.
     ranks = jnp.where(x != x, positions + lowest, positions)
-    first = _reduce(masked(ranks, _is_extreme(x, mask, best), nowhere), axes, largest=False)
+    first = reduce_extreme(masked(ranks, _is_extreme(x, mask, best), nowhere), axes, largest=False)
     return jnp.where(first == nowhere, -1, first & nowhere)

@@ -1,77 +1,72 @@
-"""Means and variances that stay accurate far from zero, and finite whenever the result is."""
+"""Means and variances that stay accurate far from zero, and finite whenever the result is.
+
+Both have a form without branches or selects, which XLA's CPU backend fuses with the operations
+around it, as in a norm. ``fuse`` asks for that form. Alone, a plain sum and a branch are faster.
+"""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from jtensor._arguments.casts import widened
-from jtensor._arguments.dtypes import FLOAT32, INTEGER, KIND, working_dtype
+from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND, NARROW_FLOATS
 from jtensor._arguments.shapes import is_symbolic
-from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu, with_shortcut
-from jtensor._numerics.elementwise import Axes, masked, true_divide
+from jtensor._cpu.choosing import on_cpu, with_shortcut
+from jtensor._numerics.elementwise import Axes, masked, reduced_size, true_divide
 from jtensor._numerics.softmax import subtract_max
 
+AddUp = Callable[..., jax.Array]
 Moments = tuple[jax.Array, jax.Array, jax.Array]
-"""The variance, a pivot near the data, and the mean's offset from that pivot."""
+"""The variance, a pivot, and the mean's offset from that pivot."""
 
 # No array has so many elements that a sum overflows after this scaling.
 _SCALE = 2.0**-40
-# float64 adds up this many equal 32-bit values without rounding.
-_EXACT_IN_FLOAT64 = 2**22
+# float32 adds up this many equal values exactly if they have half precision, or are a few
+# roundings of a mean.
+_SHORT = 2**13
 
 
 def average(
-    add_up: Callable[..., jax.Array],
-    values: jax.Array,
-    count: jax.Array,
-    *positions: jax.Array,
-    fuse: bool = False,
+    add_up: AddUp, values: jax.Array, count: jax.Array, *positions: jax.Array, fuse: bool = False
 ) -> jax.Array:
     """``add_up(values, *positions) / count`` in the working dtype, for a count of at least 1.
 
-    On CPU, ``fuse`` adds up in float64, which cannot overflow. That takes twice as long as a
-    float32 sum and a branch, but XLA fuses it with the operations around it, as in a norm.
+    With ``fuse``, the sums must broadcast against the values.
     """
     return _average(add_up, fuse, values, count, *positions)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _average(add_up: Callable[..., jax.Array], fuse: bool, *operands: jax.Array) -> jax.Array:
+def _average(add_up: AddUp, fuse: bool, *operands: jax.Array) -> jax.Array:
     def plain(values: jax.Array, count: jax.Array, *positions: jax.Array) -> jax.Array:
         return _divide(add_up(widened(values), *positions), count)
 
-    def in_float64(values: jax.Array, count: jax.Array, *positions: jax.Array) -> jax.Array:
-        with jax.enable_x64(True):
-            total = add_up(values.astype(np.float64), *positions)
-            return (total / _broadcast_like(count, total)).astype(FLOAT32)
+    def scale_first(values: jax.Array, count: jax.Array) -> jax.Array:
+        scale = _safe_scale(add_up(lax.square(widened(values))))
+        return plain(widened(values) * scale, count * scale)
 
-    def rescale_overflows(means: jax.Array, values: jax.Array, *rest: jax.Array) -> jax.Array:
+    def redo_overflows(means: jax.Array, values: jax.Array, *rest: jax.Array) -> jax.Array:
         rescaled = plain(widened(values) * _SCALE, *rest) * (1 / _SCALE)
         return jnp.where(jnp.isfinite(means), means, rescaled)
 
-    def in_working_dtype(*operands: jax.Array) -> jax.Array:
-        means = plain(*operands)
-        if not is_large_and_unsharded(operands[0]):
-            return rescale_overflows(means, *operands)
-        finite = jnp.isfinite(means)
-        return with_shortcut(finite, lambda means, *_: means, rescale_overflows, means, *operands)
-
     dtype = operands[0].dtype
-    if dtype == np.float16:
+    if dtype == jnp.float16:  # Its sum cannot overflow float32.
         return plain(*operands)
-    return on_cpu(fuse and working_dtype(dtype) == FLOAT32, in_float64, in_working_dtype, *operands)
+    if fuse and KIND[dtype] == FLOAT:
+        return on_cpu(True, scale_first, lambda *xs: redo_overflows(plain(*xs), *xs), *operands)
+    means = plain(*operands)
+    finite = jnp.isfinite(means)
+    return with_shortcut(finite, lambda means, *_: means, redo_overflows, means, *operands)
 
 
 @_average.defjvp
 def _average_jvp(
-    add_up: Callable[..., jax.Array], fuse: bool, primals: Any, tangents: Any
+    add_up: AddUp, fuse: bool, primals: Any, tangents: Any
 ) -> tuple[jax.Array, jax.Array]:
     _, count, *positions = primals
     total = add_up(widened(tangents[0]), *positions)
@@ -87,27 +82,22 @@ def moments(
     count: jax.Array,
     divisor: jax.Array,
 ) -> Moments:
-    """Moments of real values in ``divisor``'s dtype. ``fuse`` is as for `average`."""
-
-    def in_float64(x: jax.Array, *rest: Any) -> Moments:
-        with jax.enable_x64(True):
-            variance, mean = _two_pass_variance(axes, x.astype(np.float64), *rest)
-            pivot = mean.astype(FLOAT32)
-            offset = mean - pivot.astype(np.float64)
-            return variance.astype(FLOAT32), pivot, offset.astype(FLOAT32)
-
-    size = math.prod(x.shape[axis] for axis in axes)
-    can_widen = x.itemsize <= 4 and not is_symbolic(size) and size <= _EXACT_IN_FLOAT64
-    accurate = functools.partial(on_cpu, can_widen, in_float64, functools.partial(_shifted, axes))
-    if fuse or size < 128:  # In short rows, the test below costs as much as it saves.
+    """Moments of real values in ``divisor``'s dtype."""
+    # Shifting by the mean gives equal values a variance of 0 only if division is exact.
+    size = reduced_size(x, axes)
+    by_mean, by_max = (functools.partial(_shifted_data, axes, flag) for flag in (True, False))
+    accurate = functools.partial(on_cpu, not is_symbolic(size) and size <= _SHORT, by_mean, by_max)
+    if fuse:
         return accurate(x, mask, count, divisor)
 
-    variance, mean = _two_pass_variance(axes, x.astype(divisor.dtype), mask, count, divisor)
+    floats = masked(x.astype(divisor.dtype), mask)
+    mean = floats.sum(axes, keepdims=True) / count
+    squares = lax.square(masked(floats - mean, mask)).sum(axes, keepdims=True)
+    plain = squares / divisor, mean, jnp.zeros_like(mean)
     # The plain variance is accurate if the mean's rounding error is small beside the deviations.
-    applies = jnp.isfinite(variance) & (jnp.sqrt(variance) >= jnp.abs(mean) * 2**-9)
+    applies = jnp.isfinite(squares) & (jnp.sqrt(plain[0]) >= jnp.abs(mean) * 2**-9)
     if KIND[x.dtype] == INTEGER:  # No integer may have been rounded either.
-        applies &= jnp.abs(mean) + jnp.sqrt(variance * _broadcast_like(divisor, mean)) < 2**23
-    plain = variance, mean, jnp.zeros_like(mean)
+        applies &= jnp.abs(mean) + jnp.sqrt(squares) < 2**23
 
     def repair(*operands: Any) -> Moments:
         return jax.tree.map(functools.partial(jnp.where, applies), plain, accurate(*operands))
@@ -126,52 +116,61 @@ def _moments_jvp(axes: Axes, fuse: bool, primals: Any, tangents: Any) -> tuple[M
     if not isinstance(dx, SymbolicZero):
         dx = masked(widened(dx), mask)
         deviations = masked(widened(x) - pivot - offset, mask)
-        d_variance = (deviations * dx).sum(axes, keepdims=True)
-        d_variance *= _broadcast_like(2 / divisor, variance)
-        d_pivot = dx.sum(axes, keepdims=True) / _broadcast_like(count, variance)
+        d_variance = (deviations * dx).sum(axes, keepdims=True) * (2 / divisor)
+        d_pivot = dx.sum(axes, keepdims=True) / count
     if not isinstance(d_divisor, SymbolicZero):
-        d_variance -= variance * _broadcast_like(d_divisor / divisor, variance)
+        d_variance -= variance * (d_divisor / divisor)
     return result, (d_variance, d_pivot, jnp.zeros_like(offset))
 
 
 moments.defjvp(_moments_jvp, symbolic_zeros=True)
 
 
-def _two_pass_variance(
-    axes: Axes, x: jax.Array, mask: jax.Array | None, count: jax.Array, divisor: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    mean = _divide(masked_after_counting(x, mask, count).sum(axes, keepdims=True), count)
-    return _divide(lax.square(masked(x - mean, mask)).sum(axes, keepdims=True), divisor), mean
-
-
-def _shifted(
-    axes: Axes, x: jax.Array, mask: jax.Array | None, count: jax.Array, divisor: jax.Array
+def _shifted_data(
+    axes: Axes,
+    by_mean: bool,
+    x: jax.Array,
+    mask: jax.Array | None,
+    count: jax.Array,
+    divisor: jax.Array,
 ) -> Moments:
-    """The shifted-data algorithm: differences from the largest element are exact when small."""
-    if KIND[x.dtype] == INTEGER:
-        shifted, pivot = subtract_max(x, mask, axes)
-        shifted = shifted.astype(divisor.dtype) * _SCALE
+    """The shifted-data algorithm: differences from a pivot among the data are exact when small.
+
+    The pivot is the largest value or, with ``by_mean``, the rounded mean, which a norm has anyway.
+    """
+
+    def total(values: jax.Array) -> jax.Array:
+        return masked(values, mask).sum(axes, keepdims=True)
+
+    # Integers have no gradient, which alone needs the true pivot.
+    values = subtract_max(x, mask, axes)[0] if KIND[x.dtype] == INTEGER else x
+    values = values.astype(divisor.dtype)
+    scale = _safe_scale(total(lax.square(values)))
+    if by_mean:
+        pivot = _divide(total(values * scale), count * scale)
     else:
-        x, lowest = widened(x), jnp.finfo(x.dtype).min.astype(float)
-        pivot = masked(x, mask, lowest).max(axes, keepdims=True, initial=lowest)
-        shifted = x * _SCALE - pivot * _SCALE
-    offset = _divide(masked(shifted, mask).sum(axes, keepdims=True), count)
-    # No deviation exceeds count * |offset|, so in this unit their squares cannot overflow.
-    unit = jnp.maximum(-offset * 2.0**-24, _SCALE)
-    squares = lax.square(masked(shifted - offset, mask) * (1 / unit)).sum(axes, keepdims=True)
-    unit *= 1 / _SCALE
-    return _divide(squares, divisor) * unit * unit, pivot.astype(unit.dtype), offset * (1 / _SCALE)
+        lowest = jnp.finfo(values.dtype).min
+        pivot = masked(values, mask, lowest).max(axes, keepdims=True, initial=lowest)
+    deviations, offset = values * scale - pivot * scale, jnp.zeros_like(pivot)
+    if not (by_mean and x.dtype in NARROW_FLOATS):  # Else the mean is accurate enough already.
+        offset = _divide(total(deviations), count * scale)
+        deviations -= offset * scale
+    return total(lax.square(deviations)) * (1 / scale) / (divisor * scale), pivot, offset
 
 
-def masked_after_counting(x: jax.Array, mask: jax.Array | None, count: jax.Array) -> jax.Array:
-    """`masked`, made to depend on ``count`` so that XLA reuses the temporary that counting took."""
-    if mask is None:
-        return x
-    return jnp.where(mask, widened(x), (0 * count).astype(working_dtype(x.dtype)))
+def _safe_scale(squares: jax.Array) -> jax.Array:
+    """1, or a small power of two where this sum of squares is near overflow."""
+    exponent = jnp.finfo(squares.dtype).maxexp
+    headroom = 2.0 ** (exponent - 8) - squares  # Floats this large differ by far more than 1.
+    # XLA would merge a minimum and a maximum into a clamp, which it does not fuse with sums.
+    return -jnp.minimum(-jnp.minimum(headroom, 1), -(2.0 ** (-exponent * 21 // 32)))
 
 
 def _divide(total: jax.Array, count: jax.Array) -> jax.Array:
-    return true_divide(total, _broadcast_like(count, total))
+    # With axes of size 1, JAX 0.10 would reshape inside a fused norm, which slows it.
+    ones = tuple(axis for axis, size in enumerate(total.shape) if size == 1)
+    quotient = true_divide(total.squeeze(ones), _broadcast_like(count, total).squeeze(ones))
+    return jnp.expand_dims(quotient, ones)
 
 
 def _broadcast_like(count: jax.Array, total: jax.Array) -> jax.Array:

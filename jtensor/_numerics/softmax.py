@@ -13,7 +13,8 @@ from jax import lax
 
 from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import INTEGER, INTEGER_RANGE, KIND, inexact_dtype
-from jtensor._numerics.elementwise import Axes, comparable, masked
+from jtensor._numerics.elementwise import Axes, masked, widened_if_float8
+from jtensor._numerics.extremes import reduce_extreme
 
 TINY = 2.0**-100
 """Keeps an empty row's sum of weights above 0. Every other row's is at least 1."""
@@ -29,11 +30,10 @@ def subtract_max(
     """
     dtype = inexact_dtype(x.dtype)
     if KIND[x.dtype] == INTEGER:
-        lowest = x.dtype.type(INTEGER_RANGE[x.dtype][0])
-        row_max = masked(x, mask, lowest).max(axes, keepdims=True, initial=lowest)
+        row_max = reduce_extreme(masked(x, mask, INTEGER_RANGE[x.dtype][0]), axes, largest=True)
         distance = (row_max - x).astype(f"uint{8 * x.dtype.itemsize}")
         return masked(-distance.astype(dtype), mask, -np.inf), row_max.astype(dtype)
-    scores = masked(comparable(convert(x, dtype)), mask, -np.inf)
+    scores = masked(widened_if_float8(convert(x, dtype)), mask, -np.inf)
     largest = float(jnp.finfo(scores.dtype).max)
     # The finite initial value serves empty rows. NaN may be overlooked, but exp passes it on.
     row_max = jnp.max(lax.stop_gradient(scores), axes, keepdims=True, initial=-largest)

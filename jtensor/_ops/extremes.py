@@ -147,33 +147,16 @@ def _along_one_axis(
     return reduction_arguments(x, axis, keepdims, where)
 
 
-@reduction_kernel
-def _max(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
-    return extreme(x, mask, axes, largest=True)
+def _extreme_and_position(
+    x: jax.Array, _mask: None, axes: Axes, largest: bool
+) -> tuple[jax.Array, jax.Array]:
+    position = arg_extreme(x, None, axes, largest)
+    return read_along(x, position, axes[0]), position
 
 
-@reduction_kernel
-def _min(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
-    return extreme(x, mask, axes, largest=False)
-
-
-@reduction_kernel
-def _argmax(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
-    return arg_extreme(x, mask, axes, largest=True)
-
-
-@reduction_kernel
-def _argmin(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
-    return arg_extreme(x, mask, axes, largest=False)
-
-
-@reduction_kernel
-def _max_with_indices(x: jax.Array, _mask: None, axes: Axes) -> tuple[jax.Array, jax.Array]:
-    index = arg_extreme(x, None, axes, largest=True)
-    return read_along(x, index, axes[0]), index
-
-
-@reduction_kernel
-def _min_with_indices(x: jax.Array, _mask: None, axes: Axes) -> tuple[jax.Array, jax.Array]:
-    index = arg_extreme(x, None, axes, largest=False)
-    return read_along(x, index, axes[0]), index
+_max = reduction_kernel(extreme, largest=True)
+_min = reduction_kernel(extreme, largest=False)
+_argmax = reduction_kernel(arg_extreme, largest=True)
+_argmin = reduction_kernel(arg_extreme, largest=False)
+_max_with_indices = reduction_kernel(_extreme_and_position, largest=True)
+_min_with_indices = reduction_kernel(_extreme_and_position, largest=False)

@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,25 +23,19 @@ from jtensor._arguments.dtypes import (
     working_dtype,
 )
 from jtensor._arguments.options import as_flag
-from jtensor._arguments.shapes import MAX_RANK, as_axes, as_axis, index_dtype
-from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike, Operand, Size
+from jtensor._arguments.shapes import MAX_RANK, as_axes, as_axis, index_dtype, is_symbolic
+from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike, Operand
 from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
-from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu, with_shortcut
-from jtensor._cpu.reducing import has_long_rows, reduce_together
+from jtensor._cpu.choosing import is_large_and_unsharded, with_shortcut
+from jtensor._cpu.reducing import reduce_integers
 from jtensor._kernels import Kernel, Spec, kernel, like_operands
-from jtensor._numerics.elementwise import Axes, broadcast_mask, masked
-from jtensor._numerics.moments import average, masked_after_counting, moments
+from jtensor._numerics.elementwise import Axes, broadcast_mask, masked, reduced_size
+from jtensor._numerics.moments import average, moments
 from jtensor._numerics.overflow import Wrapped, require_no_overflow
-from jtensor._numerics.wide_integers import (
-    DoubleWord,
-    exact_mean,
-    exact_sum,
-    exact_total,
-    sum_always_fits,
-)
+from jtensor._numerics.wide_integers import exact_mean, exact_sum, exact_total, sum_always_fits
 
 Mask = ArrayLike | bool
 _ALL_AXES = [tuple(range(rank)) for rank in range(MAX_RANK + 1)]
@@ -170,7 +163,7 @@ def _reduced_layout(x: Any, mask: Any, axes: Axes, keepdims: bool, *_: Any) -> l
     return [tuple(on for i, on in enumerate(spec) if i not in axes) for spec in specs]
 
 
-def reduction_kernel(reduce: Callable[..., Any]) -> Kernel:
+def reduction_kernel(reduce: Callable[..., Any], **options: Any) -> Kernel:
     """Make a kernel of ``reduce(x, full-size mask, axes, ...)``, which keeps the reduced axes.
 
     If ``reduce`` has a parameter ``fuse``, that is true where a branch would cost more than it
@@ -179,8 +172,8 @@ def reduction_kernel(reduce: Callable[..., Any]) -> Kernel:
     takes_fuse = "fuse" in inspect.signature(reduce).parameters
 
     def body(x: jax.Array, mask: jax.Array | None, axes: Axes, keepdims: bool, *rest: Any) -> Any:
-        options = {"fuse": keepdims or not is_large_and_unsharded(x)} if takes_fuse else {}
-        results = reduce(x, broadcast_mask(mask, x), axes, *rest, **options)
+        fuse = {"fuse": keepdims or not is_large_and_unsharded(x)} if takes_fuse else {}
+        results = reduce(x, broadcast_mask(mask, x), axes, *rest, **options, **fuse)
         return results if keepdims else jax.tree.map(lambda r: lax.squeeze(r, axes), results)
 
     body.__name__ = body.__qualname__ = reduce.__name__
@@ -206,28 +199,18 @@ def _is_not_negative(correction: Data) -> Data:
     return correction >= 0
 
 
-def _size(x: jax.Array, axes: Axes) -> Size:
-    return math.prod(x.shape[axis] for axis in axes)
-
-
 def _count(x: jax.Array, mask: jax.Array | None, axes: Axes, dtype: np.dtype) -> jax.Array:
     """How many elements each result stands for."""
+    size = reduced_size(x, axes)
     if mask is None:
-        return jnp.asarray(_size(x, axes), dtype)
-    return mask.sum(axes, keepdims=True, dtype=index_dtype(_size(x, axes))).astype(dtype)
+        return jnp.asarray(size, dtype)
+    # float32 counts exactly this far, and XLA fuses a float sum with those beside it.
+    counter = FLOAT32 if not is_symbolic(size) and size <= 2**24 else index_dtype(size)
+    return mask.sum(axes, keepdims=True, dtype=counter).astype(dtype)
 
 
-def _real_working_dtype(dtype: np.dtype) -> np.dtype:
-    return np.dtype(jnp.finfo(working_dtype(dtype)).dtype)
-
-
-def _integer_sums(axes: Axes, arrays: list[jax.Array]) -> list[jax.Array]:
-    return on_cpu(
-        len(arrays) > 1 and has_long_rows(arrays[0], axes),
-        lambda arrays: reduce_together(arrays, 0, lax.add, axes),
-        lambda arrays: [each.sum(axes, each.dtype, keepdims=True) for each in arrays],
-        arrays,
-    )
+def _add_up(axes: Axes, arrays: list[jax.Array]) -> list[jax.Array]:
+    return reduce_integers(arrays, 0, lax.add, axes)
 
 
 @reduction_kernel
@@ -237,20 +220,19 @@ def _float_sum(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
 
 @reduction_kernel
 def _integer_sum(x: jax.Array, mask: jax.Array | None, axes: Axes) -> Wrapped:
-    return exact_sum(functools.partial(_integer_sums, axes), masked(x, mask), _size(x, axes))
+    return exact_sum(functools.partial(_add_up, axes), masked(x, mask), reduced_size(x, axes))
 
 
 @reduction_kernel
 def _mean(x: jax.Array, mask: jax.Array | None, axes: Axes, fuse: bool) -> jax.Array:
     if KIND[x.dtype] <= INTEGER:
-        size = _size(x, axes)
-        total = exact_total(functools.partial(_integer_sums, axes), masked(x, mask), size)
+        size = reduced_size(x, axes)
+        total = exact_total(functools.partial(_add_up, axes), masked(x, mask), size)
         return exact_mean(total, _count(x, mask, axes, index_dtype(size)), x.dtype)
-    count = jnp.maximum(_count(x, mask, axes, _real_working_dtype(x.dtype)), 1)
+    count = jnp.maximum(_count(x, mask, axes, jnp.finfo(working_dtype(x.dtype)).dtype), 1)
     add_up = functools.partial(jnp.sum, axis=axes, keepdims=True)
-    return convert(
-        average(add_up, masked_after_counting(x, mask, count), count, fuse=fuse), x.dtype
-    )
+    values = x if mask is None else masked(widened(x), mask)
+    return convert(average(add_up, values, count, fuse=fuse), x.dtype)
 
 
 @reduction_kernel
@@ -259,16 +241,13 @@ def _var(
 ) -> jax.Array:
     dtype = np.dtype(jnp.finfo(inexact_dtype(x.dtype)).dtype)
     count = _count(x, mask, axes, working_dtype(dtype))
-    freedom = count - convert(correction, count.dtype)
-    counts = jnp.maximum(count, 1), jnp.where(freedom > 0, freedom, 1)
-    parts = (
-        [x.real, x.imag]
-        if KIND[x.dtype] == COMPLEX
-        else [x.astype("uint8") if x.dtype == bool else x]
-    )
+    degrees = count - convert(correction, count.dtype)
+    counts = jnp.maximum(count, 1), jnp.where(degrees > 0, degrees, 1)
+    parts = [x.real, x.imag] if KIND[x.dtype] == COMPLEX else [x]
+    parts = [x.astype(np.uint8)] if x.dtype == bool else parts
     result = functools.reduce(jnp.add, (moments(axes, fuse, x, mask, *counts)[0] for x in parts))
     # A constant NaN would stop valid calls under jax.debug_nans.
-    undefined = jnp.broadcast_to((freedom <= 0) & (count > 0), result.shape)
+    undefined = jnp.broadcast_to((degrees <= 0) & (count > 0), result.shape)
     return convert(jnp.where(undefined, jnp.sqrt(-undefined.astype(result.dtype)), result), dtype)
 
 
@@ -282,10 +261,7 @@ def _cumsum(x: jax.Array, axis: int) -> Wrapped:
 
     def wraps(sums: jax.Array, addends: jax.Array) -> jax.Array:
         """1 where a step passed the top of the range, and -1 where it passed the bottom."""
-        error = (
-            DoubleWord.of(sums - addends).plus(DoubleWord.of(addends)).minus(DoubleWord.of(sums))
-        )
-        return error.high.astype(np.int32)
+        return (sums < sums - addends).astype(np.int32) - (addends < 0).astype(np.int32)
 
     def wraps_cancel(*operands: jax.Array) -> jax.Array:
         return lax.cumsum(wraps(*operands), axis) == 0

@@ -83,6 +83,19 @@ def test_at_size(size, centre, spread):
     np.testing.assert_allclose(jt.var(x, 0, keepdims=True)[0], (exact - exact[0]).var(0), rtol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_statistics_of_a_norm(dtype):
+    """Rows that are constant, nearly so, tiny, or too large to add up or to square."""
+    centres = np.array([0.1, 1.7e9, 1.7e9, 2e-38, 3e38, 0, 0, 1e25])[:, None]
+    spreads = np.array([0, 0, 99, 0, 0, 1e19, 3e37, 3e18])[:, None]
+    x = jnp.asarray(centres + spreads * np.random.default_rng(0).normal(size=(8, 4099)), dtype)
+    exact, rtol = np.asarray(x, float), 1e-5 if dtype == "float32" else 2**-8
+    mean, variance = (np.asarray(f(x, 1, keepdims=True), float)[:, 0] for f in (jt.mean, jt.var))
+    assert (np.abs(mean - exact.mean(1)) <= rtol * np.abs(exact).mean(1)).all()
+    wanted = (exact - exact[:, :1]).var(1)
+    np.testing.assert_allclose(variance, np.where(wanted > LARGEST, np.inf, wanted), rtol=rtol)
+
+
 def test_a_row_that_needs_care_changes_no_other():
     rows = np.float32(np.random.default_rng(0).normal(size=(2, 70_000)))
     mixed = np.stack([rows[0], rows[1] * 1e36 + 1e38])
