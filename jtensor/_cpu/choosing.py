@@ -50,7 +50,7 @@ def with_shortcut(
     def branch(applies: jax.Array, *operands: Any) -> Any:
         return lax.cond(_in_any_example(~applies.all()), general, shortcut, *operands)
 
-    worthwhile = on_meshes or is_unsharded(*jax.tree.leaves(operands))
+    worthwhile = on_meshes or is_unsharded(applies, *jax.tree.leaves(operands))
     return on_cpu(worthwhile, branch, lambda _, *each: general(*each), applies, *operands)
 
 

@@ -1,11 +1,10 @@
-"""Scatters whose sums are right at any size.
+"""Scatters whose sums stay accurate however many values meet in one element.
 
 A scatter adds one value after another, and each addition rounds. So the values for a frequent
 index are first added up in several *partial sums*, of which none gets more than about ``depth``.
 """
 
 import functools
-import math
 
 import jax
 import jax.numpy as jnp
@@ -15,24 +14,30 @@ from jax import lax
 from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import BOOL, INTEGER, KIND, NARROW_FLOATS, sum_dtype
 from jtensor._arguments.shapes import is_symbolic, replace_size
-from jtensor._arguments.types import Size
-from jtensor._cpu.choosing import with_shortcut
-from jtensor._numerics.addressing import Indexer, Scatter, read_along, write_along
+from jtensor._arguments.types import Shape, Size
+from jtensor._cpu.choosing import is_large_and_unsharded, with_shortcut
+from jtensor._cpu.reducing import reduce_together
+from jtensor._numerics.addressing import Indexer, along, read_across
+from jtensor._numerics.mapping import varying_like
 from jtensor._numerics.overflow import Wrapped, largest_magnitude, surely_fits
 from jtensor._numerics.wide_integers import DoubleWord, exact_total
 
 # This many float32 additions in a row err by at most 6e-5 of the sum of magnitudes.
 _DEPTH = 1024
 # An index that occurs ``depth`` times is sampled 16 times, and almost never fewer than 6 times.
-_SAMPLES_AT_DEPTH, _FREQUENT = 16, 6
+_SAMPLES_AT_DEPTH, _FEWEST_SAMPLES = 16, 6
+_GOLDEN_RATIO = np.uint32(0x9E3779B1)  # The multiplier of Fibonacci hashing.
 
 
 def add_at(indexer: Indexer, x: jax.Array, indices: jax.Array, values: jax.Array) -> Wrapped:
     """Add values of ``x``'s working dtype, and round each sum once. For bool, adding is "or"."""
     if KIND[x.dtype] == BOOL:
         return indexer.write(x, indices, values, lax.scatter_max), None
-    add = _add_sparsely if _is_sparse(indexer, x, indices) else _add_densely
-    return add(indexer, x, indices, values)
+    if _is_sparse(indexer, x, indices):
+        return _add_sparsely(indexer, x, indices, values)
+    if KIND[x.dtype] == INTEGER:
+        return add_integers(indexer, x, indices, values, indexer.as_rows(indices).shape[-1])
+    return convert(add_floats(indexer, widened(x), indices, values), x.dtype), None
 
 
 def add_floats(
@@ -43,70 +48,86 @@ def add_floats(
     group: Size | None = None,
     depth: int = _DEPTH,
 ) -> jax.Array:
-    """With ``group``, equal indices occur only within each ``group`` consecutive ones."""
-    rows, size = indexer.as_rows(indices), x.shape[indexer.axis]
-    count = rows.shape[-1]
+    """Add values of ``x``'s dtype. ``depth`` is a power of two.
+
+    ``group`` promises that equal indices occur only within each ``group`` consecutive ones.
+    """
+    rows, axis = indexer.as_rows(indices), indexer.axis
+    count, size = rows.shape[-1], x.shape[axis]
     group = count if group is None else group
     if _at_most(group, depth) or 0 in (*x.shape, *indices.shape):
         return indexer.write(x, indices, values)
     copies = (group + depth - 1) // depth
     is_static = not any(map(is_symbolic, (size, *rows.shape)))
     if copies * size <= 2 * count if is_static else _at_most(size, depth):
+        # On a short axis, the partial sums are whole copies of it.
         steps = _iota(rows) if group == count else lax.rem(_iota(rows), jnp.full_like(rows, group))
         shifted = (steps >> depth.bit_length() - 1) * size + rows
         shifted = indexer.from_rows(jnp.where(_is_inside(rows, size), shifted, -1), indices.shape)
-        return _add_through_copies(indexer, x, shifted, values, copies)
+        sums = zeros_for(values, replace_size(x.shape, axis, copies * size))
+        sums = indexer.write(sums, shifted, values)
+        if _at_most(copies, 16):  # On CPU, JAX 0.10 is slow to sum over a short leading axis.
+            return functools.reduce(jnp.add, jnp.split(sums, copies, axis), x)
+        return x + sums.reshape(replace_size(x.shape, axis, copies, size)).sum(axis)
     if not is_static:
         return indexer.write(x, indices, values)
-
-    operands = x, indices, values, _sorted_sample(rows, depth // _SAMPLES_AT_DEPTH)
-    general = functools.partial(_add_through_sample, indexer, depth)
-    # Beside wide slices, such as an embedding's, the general form costs less than a branch.
-    if is_symbolic(values.size) or 8 * math.prod(rows.shape[:-1]) * (count + size) <= values.size:
-        return general(*operands)
-    later, earlier = operands[-1][..., _FREQUENT - 1 :], operands[-1][..., : 1 - _FREQUENT]
-    all_rare = (later != earlier) | ~_is_inside(later, size)
-    # Without checkpoint, each branch would have to return the other's residuals too.
-    directly = jax.checkpoint(lambda *operands: indexer.write(*operands[:3]), prevent_cse=False)
-    return with_shortcut(all_rare, directly, jax.checkpoint(general, prevent_cse=False), *operands)
-
-
-def _add_through_copies(
-    indexer: Indexer, x: jax.Array, indices: jax.Array, values: jax.Array, copies: Size
-) -> jax.Array:
-    """For a short axis: the partial sums are whole copies of it, which ``indices`` address."""
-    axis, size = indexer.axis, x.shape[indexer.axis]
-    sums = indexer.write(_zeros(x, axis, copies * size), indices, values)
-    if _at_most(copies, 16):  # On CPU, JAX 0.10 is slow to sum over a short leading axis.
-        return functools.reduce(jnp.add, jnp.split(sums, copies, axis), x)
-    return x + sums.reshape(replace_size(x.shape, axis, copies, size)).sum(axis)
+    return _add_through_sample(indexer, depth, x, indices, values)
 
 
 def _add_through_sample(
-    indexer: Indexer,
-    depth: int,
-    x: jax.Array,
-    indices: jax.Array,
-    values: jax.Array,
-    sample: jax.Array,
+    indexer: Indexer, depth: int, x: jax.Array, indices: jax.Array, values: jax.Array
 ) -> jax.Array:
-    """For a long axis: an index gets one partial sum for each time that it is in a sorted sample.
+    """An index gets one partial sum, or *slot*, for each time that it is in a random sample.
 
-    Its values are spread evenly over those. The values of rarer indices go straight to ``x``.
+    The values whose slot is negative, as those of rare indices are, go straight to ``x``.
     """
-    rows, size = indexer.as_rows(indices), x.shape[indexer.axis]
+    rows, size, stride = indexer.as_rows(indices), x.shape[indexer.axis], depth // _SAMPLES_AT_DEPTH
+    count = rows.shape[-1]
+    starts = np.arange(0, count, stride)
+    positions = starts + np.random.default_rng(0).integers(stride, size=len(starts))
+    sample = read_across(rows, jnp.asarray(positions, rows.dtype), rows.ndim - 1)
 
-    def for_each_value(scatter: Scatter, initial: int, per_sample: jax.Array) -> jax.Array:
-        table, last = jnp.full((*rows.shape[:-1], size), initial, rows.dtype), rows.ndim - 1
-        return read_along(write_along(table, sample, per_sample, last, scatter), rows, last)
+    def add_through(slots: jax.Array, x: jax.Array, values: jax.Array) -> jax.Array:
+        slots = indexer.from_rows(slots, indices.shape)
+        sums = zeros_for(values, replace_size(x.shape, indexer.axis, len(starts)))
+        sums = indexer.write(sums, slots, values)
+        x = indexer.write(x, jnp.where(slots < 0, indices, -1), values)
+        return add_floats(indexer, x, indexer.from_rows(sample, (-1,)), sums, depth=depth)
 
-    last_sum = for_each_value(lax.scatter_max, -1, _iota(sample))
-    sum_count = for_each_value(lax.scatter_add, 0, jnp.ones_like(sample))
-    chosen = jnp.where(_is_inside(rows, size), last_sum - _hash_below(_iota(rows), sum_count), -1)
-    chosen = indexer.from_rows(chosen, indices.shape)
-    sums = indexer.write(_zeros(x, indexer.axis, sample.shape[-1]), chosen, values)
-    x = indexer.write(x, jnp.where(chosen < 0, indices, -1), values)
-    return add_floats(indexer, x, indexer.from_rows(sample, (-1,)), sums, depth=depth)
+    def general(x: jax.Array, values: jax.Array) -> jax.Array:
+        return add_through(_slots_by_table(rows, sample, size), x, values)
+
+    slice_size = 0 if is_symbolic(values.size) else values.size // indices.size
+    if 4 * len(starts) <= slice_size:
+        return add_through(_slots_by_comparing(rows, sample, stride), x, values)
+    sample = lax.sort(sample, is_stable=True)
+    # Beside wide slices, such as an embedding's, the general form costs less than a branch.
+    if 8 * (count + size) <= count * slice_size or is_symbolic(values.size):
+        return general(x, values)
+    later, earlier = sample[..., _FEWEST_SAMPLES - 1 :], sample[..., : 1 - _FEWEST_SAMPLES]
+    is_rare = (later != earlier) | ~_is_inside(later, size)
+    # Without checkpoint, each branch would have to return the other's residuals too.
+    directly = jax.checkpoint(lambda x, each: indexer.write(x, indices, each), prevent_cse=False)
+    return with_shortcut(is_rare, directly, jax.checkpoint(general, prevent_cse=False), x, values)
+
+
+def _slots_by_comparing(rows: jax.Array, sample: jax.Array, stride: int) -> jax.Array:
+    """Each value joins the latest sample of its index. This is quick to compile, but quadratic."""
+    shape, last = (*rows.shape, sample.shape[-1]), rows.ndim
+    positions, slots = (lax.broadcasted_iota(rows.dtype, shape, axis) for axis in (last - 1, last))
+    matches = (rows[..., None] == sample[..., None, :]) & (slots * stride <= positions)
+    candidates = jnp.where(matches, slots, -1)
+    return lax.max(*reduce_together([candidates] * 2, -1, lax.max, (last,))).squeeze(last)
+
+
+def _slots_by_table(rows: jax.Array, sample: jax.Array, size: int) -> jax.Array:
+    """Each value joins a random one of its index's samples, which must be sorted."""
+    in_row, unsampled = along(rows.ndim - 1), lax.full((*rows.shape[:-1], size), 0, rows.dtype)
+    end = in_row.read(in_row.write(unsampled, sample, _iota(sample) + 1, lax.scatter_max), rows)
+    count = in_row.read(in_row.write(unsampled, sample, jnp.ones_like(sample)), rows)
+    bits = _iota(rows).astype(np.uint32) * _GOLDEN_RATIO
+    random = ((bits ^ bits >> 16) * _GOLDEN_RATIO >> 8).astype(rows.dtype)
+    return jnp.where(_is_inside(rows, size), end - 1 - lax.rem(random, jnp.maximum(count, 1)), -1)
 
 
 def add_integers(
@@ -127,23 +148,6 @@ def add_integers(
     return indexer.write(x, indices, convert(values, x.dtype)), fits
 
 
-def _sorted_sample(rows: jax.Array, stride: int) -> jax.Array:
-    """One index from each ``stride`` of them, at a position that no pattern is likely to follow."""
-    shape = (*rows.shape[:-1], -(-rows.shape[-1] // stride))
-    blocks = lax.broadcasted_iota(rows.dtype, shape, rows.ndim - 1)
-    positions = blocks * stride + _hash_below(blocks, stride)
-    return lax.sort(read_along(rows, positions, rows.ndim - 1), is_stable=True)
-
-
-def _hash_below(seeds: jax.Array, limit: jax.Array | int) -> jax.Array:
-    """A pseudo-random integer below ``limit`` for each seed, or 0 where ``limit`` is 0."""
-    bits = seeds.astype(np.uint32) * np.uint32(0x9E3779B1)
-    bits = (bits ^ bits >> 16) * np.uint32(0x9E3779B1)
-    # 20 bits leave the product room to stay below the limit when it is rounded.
-    fraction = (bits >> 12).astype(np.int32).astype(np.float32) * 2.0**-20
-    return (fraction * jnp.asarray(limit, np.float32)).astype(seeds.dtype)
-
-
 def _iota(rows: jax.Array) -> jax.Array:
     return lax.broadcasted_iota(rows.dtype, rows.shape, rows.ndim - 1)
 
@@ -156,14 +160,15 @@ def _at_most(size: Size, limit: int) -> bool:
     return not is_symbolic(size) and size <= limit
 
 
-def _zeros(x: jax.Array, axis: int, size: Size) -> jax.Array:
-    return jnp.zeros(replace_size(x.shape, axis, size), x.dtype)
+def zeros_for(values: jax.Array, shape: Shape) -> jax.Array:
+    """Zeros to add the values to, which seem to depend on them.
 
-
-def _add_densely(indexer: Indexer, x: jax.Array, indices: jax.Array, values: jax.Array) -> Wrapped:
-    if KIND[x.dtype] == INTEGER:
-        return add_integers(indexer, x, indices, values, indexer.as_rows(indices).shape[-1])
-    return convert(add_floats(indexer, widened(x), indices, values), x.dtype), None
+    XLA's CPU backend would otherwise fill them first, and hold them through a whole training step.
+    """
+    if not is_large_and_unsharded(values):
+        return varying_like(jnp.zeros(shape, values.dtype), values)
+    never = lax.optimization_barrier(False)
+    return lax.broadcast(jnp.where(never, values[(0,) * values.ndim], 0), shape)
 
 
 def _is_sparse(indexer: Indexer, x: jax.Array, indices: jax.Array) -> bool:
@@ -182,5 +187,5 @@ def _add_sparsely(indexer: Indexer, x: jax.Array, indices: jax.Array, values: ja
     first = jnp.where(_is_inside(rows, x.shape[indexer.axis]), first, -1)
     unique = indexer.from_rows(jnp.where(first == _iota(first), rows, -1), (-1,))
     first = indexer.from_rows(first, indices.shape)
-    sums, fits = _add_densely(indexer, indexer.read(x, unique), first, values)
+    sums, fits = add_at(indexer, indexer.read(x, unique), first, values)
     return indexer.write(x, unique, sums, functools.partial(lax.scatter, unique_indices=True)), fits

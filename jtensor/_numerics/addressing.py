@@ -7,6 +7,7 @@ Reads clamp an index that is out of range, and writes drop it.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,76 +15,25 @@ from jax import lax
 
 from jtensor._arguments.shapes import replace_size
 from jtensor._arguments.types import Shape
-from jtensor._cpu.choosing import is_large_and_unsharded, is_unsharded, on_cpu
+from jtensor._cpu.choosing import is_large_and_unsharded, is_unsharded
 
 Scatter = Callable[..., jax.Array]
 
 
-def _other_axes(x: jax.Array, axis: int) -> tuple[int, ...]:
-    return tuple(other for other in range(x.ndim) if other != axis)
-
-
-def _slice_axes(x: jax.Array, indices: jax.Array, axis: int) -> tuple[int, ...]:
-    """Where the slices' own axes are in the result of a read across."""
-    return (*range(axis), *range(axis + indices.ndim, x.ndim + indices.ndim - 1))
-
-
-def read_along(x: jax.Array, indices: jax.Array, axis: int) -> jax.Array:
-    if 0 in x.shape:
-        return jnp.zeros(indices.shape, x.dtype)
-    # Batching dimensions tell the partitioner that the other axes can stay sharded.
-    batch = _other_axes(x, axis)
-    numbers = lax.GatherDimensionNumbers((), (axis,), (axis,), batch, batch)
-    return lax.gather(x, jnp.expand_dims(indices, -1), numbers, (1,) * x.ndim, mode="clip")
-
-
-def read_across(x: jax.Array, indices: jax.Array, axis: int) -> jax.Array:
-    if 0 in x.shape:
-        return jnp.zeros(replace_size(x.shape, axis, *indices.shape), x.dtype)
-    numbers = lax.GatherDimensionNumbers(_slice_axes(x, indices, axis), (axis,), (axis,))
-    sizes = replace_size(x.shape, axis, 1)
-    return lax.gather(x, jnp.expand_dims(indices, -1), numbers, sizes, mode="clip")
-
-
-def write_along(
-    x: jax.Array, indices: jax.Array, values: jax.Array, axis: int, scatter: Scatter
-) -> jax.Array:
-    if 0 in x.shape:
-        return x
-    batch = _other_axes(x, axis)
-    numbers = lax.ScatterDimensionNumbers((), (axis,), (axis,), batch, batch)
-    return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
-
-
-def write_across(
-    x: jax.Array, indices: jax.Array, values: jax.Array, axis: int, scatter: Scatter
-) -> jax.Array:
-    if 0 in x.shape:
-        return x
-
-    def general(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
-        numbers = lax.ScatterDimensionNumbers(_slice_axes(x, indices, axis), (axis,), (axis,))
-        return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
-
-    def canonical(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
-        """XLA's CPU backend would copy the values to bring them into this form."""
-        numbers = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim + 1)), (), (0,))
-        windows = values.reshape(indices.size, 1, *x.shape[1:])
-        return scatter(x, indices.reshape(-1, 1), windows, numbers, mode="drop")
-
-    worthwhile = axis == 0 and indices.ndim > 1 and is_large_and_unsharded(values)
-    return on_cpu(worthwhile and is_unsharded(x, indices), canonical, general, x, indices, values)
-
-
 @dataclass(frozen=True)
 class Indexer:
-    """An axis and whether indices run along or across it, for code that serves both."""
+    """An axis, and whether indices run along or across it."""
 
     axis: int
     is_along: bool
 
     def read(self, x: jax.Array, indices: jax.Array) -> jax.Array:
-        return (read_along if self.is_along else read_across)(x, indices, self.axis)
+        if 0 in x.shape:
+            shape_across = replace_size(x.shape, self.axis, *indices.shape)
+            return jnp.zeros(indices.shape if self.is_along else shape_across, x.dtype)
+        numbers = lax.GatherDimensionNumbers(*self._dimension_numbers(x, indices))
+        sizes = (1,) * x.ndim if self.is_along else replace_size(x.shape, self.axis, 1)
+        return lax.gather(x, jnp.expand_dims(indices, -1), numbers, sizes, mode="clip")
 
     def write(
         self,
@@ -92,8 +42,32 @@ class Indexer:
         values: jax.Array,
         scatter: Scatter = lax.scatter_add,
     ) -> jax.Array:
-        write = write_along if self.is_along else write_across
-        return write(x, indices, values, self.axis, scatter)
+        if 0 in x.shape:
+            return x
+        if self.is_along and is_large_and_unsharded(x, indices, values):
+            # One flat index for each value takes less memory than XLA's index for each axis.
+            coordinates = list(jnp.indices(indices.shape, indices.dtype))
+            coordinates[self.axis] = indices
+            flat = jnp.ravel_multi_index(coordinates, x.shape, mode="clip")
+            flat = jnp.where((indices >= 0) & (indices < x.shape[self.axis]), flat, -1)
+            return across(0).write(x.ravel(), flat, values, scatter).reshape(x.shape)
+        if self == across(0) and is_unsharded(x, indices, values):
+            # This is XLA's canonical form. It would copy the values to reach it by itself.
+            numbers = lax.ScatterDimensionNumbers(tuple(range(1, x.ndim + 1)), (), (0,))
+            indices, values = indices.ravel(), values.reshape(indices.size, 1, *x.shape[1:])
+        else:
+            numbers = lax.ScatterDimensionNumbers(*self._dimension_numbers(x, indices))
+        return scatter(x, jnp.expand_dims(indices, -1), values, numbers, mode="drop")
+
+    def _dimension_numbers(self, x: jax.Array, indices: jax.Array) -> tuple[Any, ...]:
+        """Gathers and scatters take the same ones, under different names."""
+        axis = self.axis
+        if self.is_along:
+            # Batching dimensions tell the partitioner that the other axes can stay sharded.
+            batch = (*range(axis), *range(axis + 1, x.ndim))
+            return (), (axis,), (axis,), batch, batch
+        slice_axes = (*range(axis), *range(axis + indices.ndim, x.ndim + indices.ndim - 1))
+        return slice_axes, (axis,), (axis,)
 
     def as_rows(self, indices: jax.Array) -> jax.Array:
         """Bring the indices that can name the same element together on the last axis."""
@@ -115,3 +89,11 @@ def along(axis: int) -> Indexer:
 
 def across(axis: int) -> Indexer:
     return Indexer(axis, is_along=False)
+
+
+def read_along(x: jax.Array, indices: jax.Array, axis: int) -> jax.Array:
+    return along(axis).read(x, indices)
+
+
+def read_across(x: jax.Array, indices: jax.Array, axis: int) -> jax.Array:
+    return across(axis).read(x, indices)

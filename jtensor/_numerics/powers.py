@@ -4,27 +4,42 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
-from jtensor._arguments.dtypes import FLOAT32
-from jtensor._numerics.overflow import Wrapped, is_near
+from jtensor._arguments.dtypes import INTEGER_RANGE
+from jtensor._numerics.addressing import read_across
+from jtensor._numerics.overflow import Wrapped
 
 
 def integer_power(base: jax.Array, exponent: jax.Array) -> Wrapped:
     """A negative exponent counts as a result that does not fit."""
+    bits = 8 * base.dtype.itemsize
     # Beyond this exponent only 0, 1 and -1 have powers that fit, and its parity decides them.
-    limit = 8 * base.dtype.itemsize
-    exponent = jnp.where(exponent < limit, exponent, limit + (exponent & 1))
+    bounded = jnp.minimum(exponent, bits - 2 + (exponent & 1))
+    power, square = jnp.ones_like(base), base
+    for bit in range((bits - 1).bit_length()):
+        power, square = jnp.where(bounded & 1 << bit == 0, power, power * square), square * square
+    # For a negative base, ~base is its magnitude less 1, which always fits.
+    is_negative = base < 0
+    entry = 2 * jnp.clip(exponent, 0, bits).astype(np.int32) + is_negative.astype(np.int32)
+    limit = read_across(jnp.asarray(_base_limits(base.dtype)), entry, 0)
+    return power, (jnp.where(is_negative, ~base, base) <= limit) & (exponent >= 0)
 
-    def square_and_multiply(base: jax.Array) -> jax.Array:
-        power = jnp.ones_like(base)
-        for bit in reversed(range(limit.bit_length())):
-            power = power * power * jnp.where(exponent >> bit & 1 == 1, base, 1)
-        return power
 
-    power = square_and_multiply(base)
-    return power, is_near(power, square_and_multiply(base.astype(FLOAT32))) & (exponent >= 0)
+def _base_limits(dtype: np.dtype) -> np.ndarray:
+    """For each exponent up to the dtype's width, the largest ``base`` and ``~base`` that fit."""
+
+    def root(value: int, degree: int) -> int:
+        nearest = round(value ** (1 / degree))
+        return nearest if nearest**degree <= value else nearest - 1
+
+    high = INTEGER_RANGE[dtype][1]
+    limits = [high] * 4
+    for degree in range(2, 8 * dtype.itemsize + 1):
+        limits += [root(high, degree), root(high + degree % 2, degree) - 1]
+    return np.array(limits, dtype)
 
 
 @jax.custom_jvp

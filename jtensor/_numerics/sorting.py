@@ -1,6 +1,7 @@
 """Sorting and top-k along the last axis, through unsigned keys that have the values' order."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jtensor._arguments.types import Size
 from jtensor._cpu.choosing import on_cpu, with_shortcut
 from jtensor._cpu.sorting import has_few_digits, is_worth_tuning, radix_argsort, top_k_as_float32
 from jtensor._numerics.addressing import read_along
+from jtensor._numerics.elementwise import masked
 
 # On CPU, XLA reduces up to this many elements in one fused loop, and stores the input of more.
 _BLOCK = 32
@@ -61,16 +63,20 @@ def _top(keys: jax.Array, k: Size) -> jax.Array:
 
 
 def _top_one_by_one(keys: jax.Array, k: int) -> jax.Array:
-    """Two plain reductions for each, which vectorise as a heap and ``argmax`` do not."""
-    steps = lax.broadcasted_iota(index_dtype(keys.shape[-1]), keys.shape, keys.ndim - 1)
-    left, found = jnp.ones_like(keys, bool), []
+    """Like ``argmax`` k times, but an element once found loses every tie, even at a key of 0."""
+    axis, dtype = keys.ndim - 1, index_dtype(keys.shape[-1])
+    positions, nowhere = lax.broadcasted_iota(dtype, keys.shape, axis), np.iinfo(dtype).max
+    worst = keys.dtype.type(0), dtype.type(nowhere)
+
+    def better(a: Any, b: Any) -> tuple[jax.Array, jax.Array]:
+        a_wins = (a[0] > b[0]) | ((a[0] == b[0]) & (a[1] < b[1]))
+        return lax.max(a[0], b[0]), lax.select(a_wins, a[1], b[1])
+
+    found = []
     for _ in range(k):
-        best = jnp.max(keys, -1, keepdims=True, where=left, initial=0)
-        is_best = left & (keys == best)
-        found.append(
-            jnp.min(steps, -1, keepdims=True, where=is_best, initial=np.iinfo(steps.dtype).max)
-        )
-        left = (keys < best) | ((keys == best) & (steps > found[-1]))
+        found.append(lax.reduce((keys, positions), worst, better, (axis,))[1][..., None])
+        is_left = positions != found[-1]
+        keys, positions = masked(keys, is_left, 0), masked(positions, is_left, nowhere)
     return jnp.concatenate(found, -1)
 
 

@@ -15,7 +15,8 @@ from jax.interpreters import ad, batching, mlir
 
 from jtensor._arguments.casts import widened
 from jtensor._arguments.dtypes import FLOAT, KIND
-from jtensor._numerics.accumulating import add_floats
+from jtensor._arguments.types import Shape
+from jtensor._numerics.accumulating import add_floats, zeros_for
 from jtensor._numerics.addressing import Indexer
 from jtensor._numerics.mapping import varying_like
 
@@ -36,8 +37,8 @@ def _read(x: jax.Array, indices: jax.Array, *, indexer: Indexer, batch_axes: int
     return _vmapped(indexer.read, batch_axes)(x, indices)
 
 
-def _abstract_eval(x: Any, indices: Any, **parameters: Any) -> Any:
-    return jax.make_jaxpr(functools.partial(_read, **parameters))(x, indices).out_avals[0]
+def _abstract_eval(x: Any, indices: Any, *, indexer: Indexer, batch_axes: int) -> Any:
+    return jax.make_jaxpr(_vmapped(indexer.read, batch_axes))(x, indices).out_avals[0]
 
 
 def _transpose(
@@ -46,12 +47,19 @@ def _transpose(
     if type(cotangent) is ad.Zero:
         return [None, None]
     shape = x.aval.shape[batch_axes:]
+    return [_gradient(cotangent, indices, indexer, batch_axes, shape), None]
 
+
+# Compiled, or an eager gradient would run its steps one by one.
+@functools.partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
+def _gradient(
+    cotangent: jax.Array, indices: jax.Array, indexer: Indexer, batch_axes: int, shape: Shape
+) -> jax.Array:
     def add_up(indices: jax.Array, values: jax.Array) -> jax.Array:
-        zeros = varying_like(jnp.zeros(shape, values.dtype), values)
+        zeros = zeros_for(values, shape)
         return add_floats(indexer, zeros, jnp.clip(indices, 0, shape[indexer.axis] - 1), values)
 
-    return [_vmapped(add_up, batch_axes)(indices, widened(cotangent)).astype(x.aval.dtype), None]
+    return _vmapped(add_up, batch_axes)(indices, widened(cotangent)).astype(cotangent.dtype)
 
 
 def _batch(

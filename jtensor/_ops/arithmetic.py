@@ -135,16 +135,16 @@ def pow(x: Operand, y: Operand) -> jax.Array:
         dtype = as_operands(base, 0)[2]
         base, fits = _checked_scalar(base, dtype, "x")
         return poisoned(_float_pow(base, exponent, None, dtype), fits, inherited(exponent))
-    base, rounded, dtype = as_operands(base, exponent)
-    if KIND[dtype] >= FLOAT:
-        (base, base_fits), (rounded, fits) = (
-            _checked_scalar(base, dtype, "x"),
-            _checked_scalar(rounded, dtype, "y"),
-        )
-        power = _float_pow(base, rounded, is_large_and_odd or None, dtype)
-        return poisoned(power, base_fits, fits, inherited(base, rounded))
+    base, exponent, dtype = as_operands(base, exponent)
     dtype = default_dtype(INTEGER) if KIND[dtype] == BOOL else dtype
-    return _pow_of_integers(base, exponent, dtype)
+    base, exponent, verdicts = _checked_operands(base, exponent, dtype)
+    if KIND[dtype] >= FLOAT:
+        return poisoned(_float_pow(base, exponent, is_large_and_odd or None, dtype), *verdicts)
+    wrapped = _integer_pow(base, exponent, dtype)
+    if not is_all_true(wrapped[1]):
+        verdicts.append(require(_is_not_negative, [exponent], ValueError, _NEGATIVE_EXPONENT))
+        verdicts.append(require_no_overflow(wrapped, "{0} ** {1}", base, exponent))
+    return poisoned(wrapped[0], *verdicts)
 
 
 def maximum(x: Operand, y: Operand) -> jax.Array:
@@ -187,29 +187,20 @@ def _apply(operation: Kernel, x: Any, y: Any) -> jax.Array:
         return operation(*pair)
     x, y, dtype = as_operands(x, y)
     dtype = inexact_dtype(dtype) if operation is _div else dtype
-    (left, x_fits), (right, y_fits) = _checked_scalar(x, dtype, "x"), _checked_scalar(y, dtype, "y")
+    x, y, verdicts = _checked_operands(x, y, dtype)
     if KIND[dtype] == INTEGER and operation in _CAN_OVERFLOW:
         integer_operation, formula = _CAN_OVERFLOW[operation]
-        wrapped = _on_integers(left, right, integer_operation, dtype)
-        result, fits = wrapped[0], require_no_overflow(wrapped, formula, left, right)
-    else:
-        # Where the dtype is the default, leaving it out shares the program of the path above.
-        options = {} if dtype == left.dtype else {"dtype": dtype}
-        result, fits = operation(left, right, **options), None
-    return poisoned(result, x_fits, y_fits, fits, inherited(x, y))
+        wrapped = _on_integers(x, y, integer_operation, dtype)
+        return poisoned(wrapped[0], *verdicts, require_no_overflow(wrapped, formula, x, y))
+    # Where the dtype is the default, leaving it out shares the program of the path above.
+    options = {} if dtype == x.dtype else {"dtype": dtype}
+    return poisoned(operation(x, y, **options), *verdicts)
 
 
-def _pow_of_integers(x: Any, y: Any, dtype: np.dtype) -> jax.Array:
-    (base, base_fits), (exponent, fits) = (
-        _checked_scalar(x, dtype, "x"),
-        _checked_scalar(y, dtype, "y"),
-    )
-    wrapped = _integer_pow(base, exponent, dtype)
-    verdicts = []
-    if not is_all_true(wrapped[1]):
-        verdicts.append(require(_is_not_negative, [exponent], ValueError, _NEGATIVE_EXPONENT))
-        verdicts.append(require_no_overflow(wrapped, "{0} ** {1}", base, exponent))
-    return poisoned(wrapped[0], base_fits, fits, *verdicts, inherited(x, y))
+def _checked_operands(x: Any, y: Any, dtype: np.dtype) -> tuple[Data, Data, list[Verdict]]:
+    """Scalars must fit ``dtype``, and poison in either operand is passed on."""
+    (left, x_fits), (right, y_fits) = _checked_scalar(x, dtype, "x"), _checked_scalar(y, dtype, "y")
+    return left, right, [x_fits, y_fits, inherited(x, y)]
 
 
 def _checked_scalar(operand: Any, dtype: np.dtype, name: str) -> tuple[Data, Verdict]:

@@ -38,7 +38,9 @@ from jtensor._arguments.types import (
     Size,
 )
 from jtensor._checking.indices import require_below
+from jtensor._checking.lineage import remember
 from jtensor._checking.poison import poisoned
+from jtensor._checking.poison_values import poison_elements
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
 from jtensor._kernels import kernel
@@ -46,7 +48,7 @@ from jtensor._numerics.addressing import read_along
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.random_draws import random_bits
 from jtensor._numerics.sorting import top_positions
-from jtensor._ops.indexing import READ_MODES, ReadMode, resolved, unchecked
+from jtensor._ops.indexing import READ_MODES, ReadMode, resolve_indices, unchecked_indices
 
 _OUT_OF_RANGE = (
     'indices must be in [0, {1}), got {0}; for a row of zeros pass mode="fill", and for a loss '
@@ -141,9 +143,9 @@ def one_hot(
     given, classes = as_integers(indices, "indices"), as_size(classes, "classes")
     dtype = default_dtype(FLOAT) if dtype is None else as_dtype(dtype)
     as_choice(mode, READ_MODES, "mode")
-    rows = _one_hot(unchecked(given, classes, mode), classes, dtype, mode)
     verdict = require_below(given, classes, IndexError, _OUT_OF_RANGE) if mode == "raise" else None
-    return rows if verdict is None else poisoned(rows, jnp.expand_dims(verdict, -1))
+    rows = _one_hot(unchecked_indices(given, classes, mode), verdict, classes, dtype, mode)
+    return rows if verdict is None else remember(rows, [jnp.expand_dims(verdict, -1)])
 
 
 def _option(
@@ -153,10 +155,8 @@ def _option(
     stored, fits = storable(value, dtype, name)
     require_broadcasts_to(stored.shape, logits.shape[:-1], name)
     stored = convert(stored, dtype)
-    return stored, [
-        fits,
-        require(test, [stored], ValueError, f"{name} must be {expected}, got {{0}}"),
-    ]
+    valid = require(test, [stored], ValueError, f"{name} must be {expected}, got {{0}}")
+    return stored, [fits, valid]
 
 
 def is_nonnegative(values: Data) -> Data:
@@ -233,21 +233,28 @@ def _within_nucleus(
         own = read_along(logits, drawn, axis)
         return (logits > own) | ((logits == own) & (steps < drawn))
 
-    def with_verdict(drawn: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def tested(drawn: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The draw, and whether it lies outside the nucleus."""
         mass = masked(weights, ahead_of(drawn)).sum(-1, keepdims=True)
         return drawn, (mass >= enough) & (mass > 0) & (top_p < 1)
 
     def redraw(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         drawn, is_outside = state
         better = top_positions(masked(scores, ahead_of(drawn), -np.inf), 1)
-        return with_verdict(jnp.where(is_outside, better, drawn))
+        return tested(jnp.where(is_outside, better, drawn))
 
-    return lax.while_loop(lambda state: state[1].any(), redraw, with_verdict(drawn))[0]
+    return lax.while_loop(lambda state: state[1].any(), redraw, tested(drawn))[0]
 
 
 @kernel("classes", "dtype", "mode", layout="... -> ... classes")
-def _one_hot(indices: jax.Array, classes: Size, dtype: np.dtype, mode: str) -> jax.Array:
+def _one_hot(
+    indices: jax.Array, in_range: Verdict, classes: Size, dtype: np.dtype, mode: str
+) -> jax.Array:
     require_allocatable((*indices.shape, classes), dtype)
-    indices = resolved(indices, classes, mode)
+    indices = resolve_indices(indices, classes, mode)
     steps = lax.broadcasted_iota(indices.dtype, (*indices.shape, classes), indices.ndim)
-    return (steps == indices[..., None]).astype(dtype)
+    if in_range is None:
+        return (steps == indices[..., None]).astype(dtype)
+    # On CPU, poisoning short rows afterwards takes three times as long.
+    on, off = (poison_elements(jnp.full(indices.shape, each, dtype), in_range) for each in (1, 0))
+    return jnp.where(steps == indices[..., None], on[..., None], off[..., None])

@@ -186,7 +186,7 @@ def _read(
     fill, fits = None, None
     if as_choice(mode, READ_MODES, "mode") == "fill":
         fill, fits = storable_scalar(fill_value, x.dtype, "fill_value")
-    return reader(x, unchecked(indices, size, mode), fill, axis, mode), fits
+    return reader(x, unchecked_indices(indices, size, mode), fill, axis, mode), fits
 
 
 def _write(
@@ -198,7 +198,7 @@ def _write(
     addends, fits = movable(values, dtype, "values")
     if dtype in NARROW_FLOATS and not isinstance(values, jax.Array):
         addends = storable(values, working_dtype(dtype), "values")[0]
-    wrapped = writer(x, unchecked(indices, shape[axis], mode), addends, axis, mode)
+    wrapped = writer(x, unchecked_indices(indices, shape[axis], mode), addends, axis, mode)
     in_range = None
     if mode == "raise":
         in_range = require_below(indices, shape[axis], IndexError, _WRITE_MESSAGES[axis])
@@ -206,7 +206,7 @@ def _write(
     return poisoned_write(wrapped[0], fits, in_range, exact, inherited(x), inherited(values))
 
 
-def unchecked(indices: Any, size: Size, mode: str) -> Data:
+def unchecked_indices(indices: Any, size: Size, mode: str) -> Data:
     """Indices as a kernel's input, with no check of their range."""
     if mode == "wrap" and not isinstance(indices, jax.Array) and not is_symbolic(size) and size:
         # Before narrowing, which would change the remainder.
@@ -215,7 +215,7 @@ def unchecked(indices: Any, size: Size, mode: str) -> Data:
     return index_input(indices)
 
 
-def resolved(indices: jax.Array, size: Size, mode: str) -> jax.Array:
+def resolve_indices(indices: jax.Array, size: Size, mode: str) -> jax.Array:
     """Bring indices of any width to the index dtype, clipped or wrapped if the mode says so."""
     dtype = index_dtype(size)
     if mode in ("clip", "wrap") and size == 0 and indices.size != 0:
@@ -248,7 +248,7 @@ def _take(
     indexer: Indexer, x: jax.Array, indices: jax.Array, fill: jax.Array | None, mode: str
 ) -> jax.Array:
     size = x.shape[indexer.axis]
-    indices = resolved(indices, size, mode)
+    indices = resolve_indices(indices, size, mode)
     result = take(indexer, x, indices)
     if fill is None:
         return result
@@ -295,7 +295,7 @@ def _scatter_add(
         values = _crop(values, tuple(m if n != 1 and at_least(n, m) else n for n, m in sizes))
     require_broadcasts_to(values.shape, indices.shape, "values")
     values = broadcast_as(values, working_dtype(x.dtype), indices.shape)
-    indices = resolved(indices, x.shape[axis], mode)
+    indices = resolve_indices(indices, x.shape[axis], mode)
     updated, fits = add_at(along(axis), _crop(x, reachable), indices, values)
     if reachable != x.shape:
         updated = lax.dynamic_update_slice(x, updated, (0,) * x.ndim)
@@ -309,4 +309,4 @@ def _index_add(
     shape = replace_size(x.shape, axis, *indices.shape)
     require_broadcasts_to(values.shape, shape, "values")
     values = broadcast_as(values, working_dtype(x.dtype), shape)
-    return add_at(across(axis), x, resolved(indices, x.shape[axis], mode), values)
+    return add_at(across(axis), x, resolve_indices(indices, x.shape[axis], mode), values)

@@ -101,5 +101,6 @@ def _matmul(x: jax.Array, y: jax.Array, precision: PrecisionLike | None) -> Wrap
 
 
 def _as_factor(operand: jax.Array, dtype: np.dtype) -> jax.Array:
+    """XLA would turn a product with converted bools into a select, which hides NaN."""
     factor = convert(operand, dtype)
     return -negate_verbatim(factor) if operand.dtype == bool and KIND[dtype] >= FLOAT else factor

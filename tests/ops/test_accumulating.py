@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from harness import compilations
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import P
@@ -106,12 +107,21 @@ def test_the_gradient_of_a_mapped_read(read):
         np.testing.assert_allclose(found, 0.1 * wanted, rtol=1e-4)
 
 
-def test_the_gradient_of_a_wide_embedding_with_frequent_tokens():
+def test_an_eager_gradient_compiles_once():
+    gradient = jax.grad(lambda x: jt.gather(x, STEPS[:2000], 0).sum())
+    gradient(table := jnp.zeros(5000))
+    with compilations() as compiled:
+        assert gradient(table).tolist() == [1] * 2000 + [0] * 3000
+    assert compiled == []
+
+
+@pytest.mark.parametrize(("length", "width"), [(5000, 32), (1999, 512)])
+def test_the_gradient_of_a_wide_embedding_with_frequent_tokens(length, width):
     rng = np.random.default_rng(0)
-    tokens = np.minimum(rng.zipf(1.5, (4, 5000)) - 1, 3999).astype("int32")
-    slopes = np.float32(0.1) * np.arange(1, 33, dtype="float32")
+    tokens = np.minimum(rng.zipf(1.5, (4, length)) - 1, 3999).astype("int32")
+    slopes = np.float32(0.1) * np.arange(1, width + 1, dtype="float32")
     found = jax.grad(lambda x: (jt.index_select(x, tokens, 0) @ slopes).sum())(
-        jnp.zeros((4000, 32))
+        jnp.zeros((4000, width))
     )
     wanted = np.bincount(tokens.ravel(), minlength=4000)[:, None] * np.float64(slopes)
     np.testing.assert_allclose(found, wanted, rtol=1e-5)

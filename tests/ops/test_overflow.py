@@ -199,3 +199,16 @@ def test_sharded_and_exported_with_any_length(name):
     exported = jax.export.export(jax.jit(total), platforms=["cpu", "cuda", "tpu"])(spec)
     restored = jax.export.deserialize(exported.serialize())
     assert [restored.call(row).item() for row in rows] == wanted
+
+
+@pytest.mark.parametrize("dtype", ["int16", "uint8", "int64"])
+def test_powers_on_both_sides_of_the_range(dtype):
+    low, high = limits(dtype)
+    pairs = [
+        (sign * (round(high ** (1 / max(exponent, 1))) + step), exponent)
+        for exponent, sign, step in itertools.product(range(70), (1, -1), (-2, -1, 0, 1))
+    ]
+    pairs = [(base, exponent) for base, exponent in pairs if low <= base <= high]
+    with jax.enable_x64(dtype == "int64"):
+        found = jitted(jt.pow)(*np.array(pairs, dtype).T).tolist()
+    assert found == [b**e if low <= b**e <= high else low or high for b, e in pairs]
