@@ -167,8 +167,8 @@ def zeros_for(values: jax.Array, shape: Shape) -> jax.Array:
     """
     if not is_large_and_unsharded(values):
         return varying_like(jnp.zeros(shape, values.dtype), values)
-    never = lax.optimization_barrier(False)
-    return lax.broadcast(jnp.where(never, values[(0,) * values.ndim], 0), shape)
+    never, first = lax.optimization_barrier(False), lax.stop_gradient(values)[(0,) * values.ndim]
+    return lax.broadcast(jnp.where(never, first, 0), shape)
 
 
 def _is_sparse(indexer: Indexer, x: jax.Array, indices: jax.Array) -> bool:
