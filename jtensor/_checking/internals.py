@@ -106,9 +106,9 @@ def _with_custom_rules(x: jax.Array) -> None:
     with_jvp(with_vjp(x))
 
 
-def _print(_: jax.Array) -> None:
-    jax.debug.callback(lambda: None)
-    jax.debug.print("", ordered=True)
+def _print(x: jax.Array) -> None:
+    jax.debug.callback(lambda _: None, x)
+    jax.debug.print("{}", x, ordered=True)
 
 
 def _use_ref(x: jax.Array) -> None:
@@ -126,7 +126,15 @@ DEBUG_EFFECTS = set(_PRINTING[0].effects)
 _CUSTOM_VJP = _sample(_with_custom_rules)[0].primitive
 _REF_ACCESSES = {equation.primitive for equation in _USING_REF if "tree" in equation.params}
 _UNDOABLE = {type(effect) for each in _PRINTING + _USING_REF for effect in each.effects}
-(_COLLECTIVE_EFFECT,) = map(type, _PSUM.effects)
+_COLLECTIVE_EFFECT: Any = type(next(iter(_PSUM.effects)))
+# The search for a NaN skips these to compile faster, so a stale name costs only time.
+MAKE_NO_NAN = {
+    *("broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "copy", "stop_gradient"),
+    *("slice", "dynamic_slice", "dynamic_update_slice", "concatenate", "split", "pad", "stack"),
+    *("select_n", "max", "min", "reduce_max", "reduce_min", "neg", "abs", "sign", "square"),
+    *("exp", "tanh", "logistic", "integer_pow", "iota", "optimization_barrier", "name"),
+    "device_put",
+}
 
 
 def collective_axes(jaxpr: Any) -> set[Any]:
@@ -155,9 +163,10 @@ def writes_hijax_state(jaxpr: Any) -> bool:
 
 
 # `checked` refuses a check inside a call that it does not know, and warns of a read there.
-_CALLS = {"custom_vmap_call", "remat_opt", "eval_jaxpr"} | {
-    *(primitives.jit_p.name, primitives.remat_p.name, primitives.closed_call_p.name),
-    *(primitives.custom_jvp_call_p.name, primitives.custom_vjp_call_p.name, primitives.call_p.name),
+_CALLS = {
+    *(primitives.remat_p.name, primitives.call_p.name, primitives.closed_call_p.name),
+    *(primitives.custom_jvp_call_p.name, primitives.custom_vjp_call_p.name),
+    *("custom_vmap_call", "remat_opt", "eval_jaxpr"),
 }
 _HIJAX_CALL = "call_hi_primitive"
 
@@ -170,7 +179,7 @@ def hides_body(equation: core.JaxprEqn) -> bool:
 
 
 def call_body(equation: core.JaxprEqn, operands: Values) -> tuple[Any, Values] | None:
-    """If an equation only calls a function that can be traced, its jaxpr and its arguments."""
+    """The jaxpr and the arguments of a call other than ``jit``, if its body can be traced."""
     primitive, params = equation.primitive, equation.params
     if primitive.name in _CALLS:
         (body,) = filter(is_jaxpr, params.values())
@@ -226,8 +235,10 @@ def frames_of(path: EquationPath) -> Iterator[Frame]:
 # Reads
 
 
+# From the name of a function inside JAX to that of the read which it implements.
 _READERS = {"rewriting_take": "indexing", "_take": "take", "take_along_axis": "take_along_axis"}
-# Where JAX's own array functions are, apart from the two modules that lead to the readers.
+# A read made for a function in one of these packages of JAX is not the user's. A user's own read
+# passes only through _READING_MODULES.
 _LIBRARIES = {"numpy", "scipy", "nn", "random", "ops", "image", "sparse", "third_party", "linalg"}
 _READING_MODULES = ("indexing", "array_methods")
 REF_INDEXING = "indexing a Ref"
@@ -328,7 +339,6 @@ def _is_found(name: str, read: Callable[..., Any]) -> bool:
 
 def _sample_constructs(x: jax.Array) -> None:
     _with_custom_rules(jax.jit(lax.neg)(jax.checkpoint(lax.neg)(_on_each_device(x))))
-    lax.scan(lambda x, _: (-x, None), x, length=2)
 
 
 @functools.cache

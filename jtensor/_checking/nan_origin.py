@@ -26,7 +26,7 @@ from jtensor._checking.collecting import (
     is_nan,
     may_be_nan,
 )
-from jtensor._checking.internals import EquationPath, Values, descendants
+from jtensor._checking.internals import MAKE_NO_NAN, EquationPath, Values, descendants
 from jtensor._checking.interpreter import Interpreter, Step, evaluate
 from jtensor._checking.marker import marker
 from jtensor._checking.sources import add_source, jtensor_function, user_frames
@@ -34,15 +34,7 @@ from jtensor._kernels import kernel, spec_of
 
 # Far more operations than XLA can compile.
 _MAX_SITES = 2**20
-# These make no NaN of their own, and leaving them out shortens the compilation.
-_PASS_NAN_ON = {
-    *("broadcast_in_dim", "reshape", "squeeze", "transpose", "rev", "copy", "stop_gradient"),
-    *("slice", "dynamic_slice", "dynamic_update_slice", "concatenate", "split", "pad", "stack"),
-    *("select_n", "max", "min", "reduce_max", "reduce_min", "neg", "abs", "sign", "square"),
-    *("exp", "tanh", "logistic", "integer_pow", "iota", "optimization_barrier", "name"),
-    "device_put",
-}
-# Which NaNs a site replaces. The last is for the first operation that meets an argument's NaN.
+# Which NaNs a site replaces: none, those that it makes, or also those from an argument.
 _NO_PATCH, _PATCH_NEW, _PATCH_ALL = np.arange(3, dtype=np.uint32)
 
 
@@ -67,7 +59,7 @@ class _Patcher(Interpreter):
 
     def watches(self, path: EquationPath) -> bool:
         equation = path[-1]
-        if equation.primitive.name in _PASS_NAN_ON:
+        if equation.primitive.name in MAKE_NO_NAN:
             literals = [atom.val for atom in equation.invars if isinstance(atom, Literal)]
             return any(np.any(each != each) for each in literals)
         return equation.primitive is marker or any(is_inexact(v.aval) for v in equation.outvars)
@@ -123,6 +115,7 @@ def _split_nans(
 
 class _Search(NamedTuple):
     patches: jax.Array
+    """For each site, which NaNs it replaces."""
     order: jax.Array
     """For each site, the number of the run that patched it, counting from 1."""
     patched: jax.Array
@@ -134,7 +127,7 @@ class _Search(NamedTuple):
 
 
 def find_origin(call: TracedCall) -> Outcome:
-    """An outcome that always raises."""
+    """An outcome that always raises, since a result is known to hold NaN."""
     sites: list[_Site] = []
 
     def run_again(search: _Search) -> _Search:

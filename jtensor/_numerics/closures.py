@@ -4,8 +4,6 @@ In that form it can be an argument of ``jit`` and of custom derivative and batch
 ``jax.closure_convert`` would lift only the float tracers.
 """
 
-import contextlib
-import functools
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -68,6 +66,8 @@ class Closure:
 
 def closure_of(function: Callable[..., Any], *arguments: Any, source: Any = None) -> Closure:
     """Trace ``function``, which may wrap a user's ``source``, for arrays or their types."""
+    from jtensor._numerics.jaxprs import fingerprint  # jax.extend is slow to import.
+
     # A new wrapper each time: JAX caches traces by function, and would reuse stale constants.
     closed, results = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)
     if any(isinstance(each, jax.Ref) for each in closed.consts):
@@ -77,32 +77,6 @@ def closure_of(function: Callable[..., Any], *arguments: Any, source: Any = None
     lifted = jaxpr.replace(constvars=[], invars=[*jaxpr.constvars, *jaxpr.invars])
     # The code object keeps apart equal functions on different lines, which errors would name.
     code = getattr(function if source is None else source, "__code__", None)
-    fingerprint = code, _fingerprint_with_rules(lifted)
     mesh = jax.sharding.get_abstract_mesh()
-    return Closure(
-        list(closed.consts), _Program(lifted, jax.tree.structure(results), mesh, fingerprint)
-    )
-
-
-def _fingerprint_with_rules(jaxpr: Any) -> Hashable:
-    """Each trace makes new objects of derivative rules, such as that of ``jax.nn.relu``.
-
-    So that repeated eager calls still share a compilation, compare the gradient's program instead.
-    """
-    from jtensor._numerics import jaxprs  # jax.extend is slow to import.
-
-    used = {each.primitive for each in jaxprs.all_equations(jaxpr)}
-    if not used.isdisjoint(jaxprs.CUSTOM_DERIVATIVES) and not _is_under_jit():
-        types = [each.aval for each in jaxpr.invars]
-        run = functools.partial(jax.core.eval_jaxpr, jaxpr, [])
-        # A function that has no gradient is still fit for a call that takes none.
-        with contextlib.suppress(Exception):
-            gradient = jaxprs.trace_vjp(run, types, list(map(jaxprs.has_gradient, types)))
-            if not gradient.consts:
-                programs = jaxpr, gradient.jaxpr
-                return tuple(jaxprs.fingerprint(each, ignore_rules=True) for each in programs)
-    return jaxprs.fingerprint(jaxpr)
-
-
-def _is_under_jit() -> bool:
-    return isinstance(jax.lax.iota("int32", 0), jax.core.Tracer)
+    program = _Program(lifted, jax.tree.structure(results), mesh, (code, fingerprint(lifted)))
+    return Closure(list(closed.consts), program)

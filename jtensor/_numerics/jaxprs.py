@@ -1,5 +1,7 @@
 """Comparing traced programs, and rewriting one to run under ``vmap`` on each device of a mesh."""
 
+import contextlib
+import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -20,15 +22,38 @@ from jtensor._checking.internals import Values, all_equations, bind, is_jaxpr
 from jtensor._numerics.mapping import varying_over
 
 Axes = frozenset[Any]
-CUSTOM_DERIVATIVES = (primitives.custom_jvp_call_p, primitives.custom_vjp_call_p)
+_CUSTOM_DERIVATIVES = (primitives.custom_jvp_call_p, primitives.custom_vjp_call_p)
 
 
 def has_gradient(array: Any) -> bool:
     return jnp.issubdtype(array.dtype, jnp.inexact)
 
 
-def fingerprint(jaxpr: Any, ignore_rules: bool = False) -> Hashable:
-    """Equal only for programs that compute the same. Derivative rules compare by identity."""
+def fingerprint(jaxpr: Any) -> Hashable:
+    """Equal only for programs that compute the same, and have the same gradient.
+
+    Each trace makes new objects of derivative rules, such as that of ``jax.nn.relu``. So that
+    repeated eager calls still share a compilation, they compare the gradient's program instead.
+    """
+    has_rules = any(each.primitive in _CUSTOM_DERIVATIVES for each in all_equations(jaxpr))
+    if has_rules and not _is_under_jit():
+        types = [each.aval for each in jaxpr.invars]
+        run = functools.partial(jax.core.eval_jaxpr, jaxpr, [])
+        # A function that has no gradient is still fit for a call that takes none.
+        with contextlib.suppress(Exception):
+            gradient = _trace_vjp(run, types, list(map(has_gradient, types)))
+            if not gradient.consts:
+                programs = jaxpr, gradient.jaxpr
+                return tuple(_structure(each, ignore_rules=True) for each in programs)
+    return _structure(jaxpr, ignore_rules=False)
+
+
+def _is_under_jit() -> bool:
+    return isinstance(lax.iota("int32", 0), jax.core.Tracer)
+
+
+def _structure(jaxpr: Any, ignore_rules: bool) -> Hashable:
+    """Its equations, with the variables numbered in their order of appearance."""
     numbers: dict[Any, int] = {}
 
     def of_atom(atom: Any) -> Hashable:
@@ -38,12 +63,12 @@ def fingerprint(jaxpr: Any, ignore_rules: bool = False) -> Hashable:
 
     def of_parameter(value: Any) -> Hashable:
         if is_jaxpr(value) and not getattr(value, "consts", ()):
-            return fingerprint(getattr(value, "jaxpr", value), ignore_rules)
+            return _structure(getattr(value, "jaxpr", value), ignore_rules)
         return tuple(map(of_parameter, value)) if type(value) in (tuple, list) else value
 
     def of_equation(equation: core.JaxprEqn) -> Hashable:
         params = equation.params
-        if ignore_rules and equation.primitive in CUSTOM_DERIVATIVES:
+        if ignore_rules and equation.primitive in _CUSTOM_DERIVATIVES:
             params = {"call_jaxpr": params["call_jaxpr"]}
         return (
             equation.primitive,
@@ -55,7 +80,7 @@ def fingerprint(jaxpr: Any, ignore_rules: bool = False) -> Hashable:
     return inputs, tuple(map(of_equation, jaxpr.eqns)), tuple(map(of_atom, jaxpr.outvars))
 
 
-def trace_vjp(function: Callable[..., Values], inputs: Values, wanted: Sequence[bool]) -> Any:
+def _trace_vjp(function: Callable[..., Values], inputs: Values, wanted: Sequence[bool]) -> Any:
     """A program from the inputs and the float results' cotangents to the wanted gradients."""
 
     def floats(*arguments: Any) -> Values:
@@ -119,6 +144,7 @@ def unsharded_type(aval: Any, shape: Values, mesh: Any, varying: Axes = frozense
 
 
 def _rebind(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
+    """The default rule: drop the shardings among the parameters, and rewrite nested programs."""
     mesh = jax.sharding.get_abstract_mesh()
 
     def retyped(value: Any) -> Any:
@@ -128,9 +154,7 @@ def _rebind(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
             return None if isinstance(value, NamedSharding) else value
         avals = [each.aval for each in getattr(value, "jaxpr", value).invars]
         types = [unsharded_type(each, each.shape, mesh, varying) for each in avals]
-        traced = jax.make_jaxpr(lambda *arguments: run_rewritten(value, varying, *arguments))(
-            *types
-        )
+        traced = jax.make_jaxpr(functools.partial(run_rewritten, value, varying))(*types)
         return traced if isinstance(value, core.ClosedJaxpr) else traced.jaxpr
 
     return bind(equation, operands, **{name: retyped(v) for name, v in equation.params.items()})
@@ -194,6 +218,7 @@ def _as_traced(equation: core.JaxprEqn) -> tuple[Callable[..., Values], Values]:
 
 
 def _custom_jvp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Values:
+    """The user's rule expects the old shardings, so it is traced with those and then rewritten."""
     original, types = _as_traced(equation)
     function = jax.custom_jvp(lambda *a: run_rewritten(equation.params["call_jaxpr"], varying, *a))
 
@@ -224,7 +249,7 @@ def _custom_vjp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Val
     def backward(residuals: Any, cotangents: Values) -> tuple[Any, ...]:
         primals, wanted = residuals[0], [each is not None for each in residuals[1]]
         with equation.ctx.manager:
-            program = trace_vjp(original, types, wanted)
+            program = _trace_vjp(original, types, wanted)
         given = [
             jnp.zeros(each.shape, each.dtype) if isinstance(each, SymbolicZero) else each
             for each, result in zip(cotangents, equation.outvars, strict=True)

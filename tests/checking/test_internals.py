@@ -66,7 +66,7 @@ def test_the_samples_can_be_traced_inside_any_transformation():
     """The module is first imported by a user's call."""
 
     def load(x):
-        with jax.disable_jit(), jax.debug_nans(True):
+        with jax.disable_jit(), jax.debug_nans(True), jax.ensure_compile_time_eval():
             fresh = runpy.run_path(internals.__file__)
         for name in ("SHARD_MAP", "PVARY", "PSUM", "RESHARD", "PRINTS"):
             assert fresh[name] == getattr(internals, name)

@@ -12,6 +12,7 @@ from jax.extend import core
 from jax.interpreters import mlir
 
 import jtensor as jt
+from jtensor._checking import internals
 
 TABLE = np.arange(1, 4, dtype="float32")
 GOOD, BAD = np.int32(1), np.int32(7)
@@ -125,6 +126,7 @@ def test_an_unused_check_survives_the_gradient_of_a_scan():
 @pytest.mark.parametrize("flag", UPGRADES)
 def test_checks_under_each_upgrade_flag(flag):
     with upgraded(flag):
+        internals.require_strict_support.__wrapped__()  # Its result under other flags is cached.
         for construct in (read, by_custom_vjp, by_custom_jvp, by_scan, unused):
             assert_checked(construct)
             assert_checked(jax.checkpoint(construct))
