@@ -14,11 +14,10 @@ from jax import lax
 from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import BOOL, INTEGER, KIND, NARROW_FLOATS, sum_dtype
 from jtensor._arguments.shapes import is_symbolic, replace_size
-from jtensor._arguments.types import Shape, Size
-from jtensor._cpu.choosing import is_large_and_unsharded, with_shortcut
+from jtensor._arguments.types import Size
+from jtensor._cpu.choosing import with_shortcut
 from jtensor._cpu.reducing import reduce_together
 from jtensor._numerics.addressing import Indexer, along, read_across
-from jtensor._numerics.mapping import varying_like
 from jtensor._numerics.overflow import Wrapped, largest_magnitude, surely_fits
 from jtensor._numerics.wide_integers import DoubleWord, exact_total
 
@@ -64,7 +63,7 @@ def add_floats(
         steps = _iota(rows) if group == count else lax.rem(_iota(rows), jnp.full_like(rows, group))
         shifted = (steps >> depth.bit_length() - 1) * size + rows
         shifted = indexer.from_rows(jnp.where(_is_inside(rows, size), shifted, -1), indices.shape)
-        sums = zeros_for(values, replace_size(x.shape, axis, copies * size))
+        sums = jnp.zeros(replace_size(x.shape, axis, copies * size), x.dtype)
         sums = indexer.write(sums, shifted, values)
         if _at_most(copies, 16):  # On CPU, JAX 0.10 is slow to sum over a short leading axis.
             return functools.reduce(jnp.add, jnp.split(sums, copies, axis), x)
@@ -89,7 +88,7 @@ def _add_through_sample(
 
     def add_through(slots: jax.Array, x: jax.Array, values: jax.Array) -> jax.Array:
         slots = indexer.from_rows(slots, indices.shape)
-        sums = zeros_for(values, replace_size(x.shape, indexer.axis, len(starts)))
+        sums = jnp.zeros(replace_size(x.shape, indexer.axis, len(starts)), x.dtype)
         sums = indexer.write(sums, slots, values)
         x = indexer.write(x, jnp.where(slots < 0, indices, -1), values)
         return add_floats(indexer, x, indexer.from_rows(sample, (-1,)), sums, depth=depth)
@@ -158,17 +157,6 @@ def _is_inside(indices: jax.Array, size: Size) -> jax.Array:
 
 def _at_most(size: Size, limit: int) -> bool:
     return not is_symbolic(size) and size <= limit
-
-
-def zeros_for(values: jax.Array, shape: Shape) -> jax.Array:
-    """Zeros to add the values to, which seem to depend on them.
-
-    XLA's CPU backend would otherwise fill them first, and hold them through a whole training step.
-    """
-    if not is_large_and_unsharded(values):
-        return varying_like(jnp.zeros(shape, values.dtype), values)
-    never, first = lax.optimization_barrier(False), lax.stop_gradient(values)[(0,) * values.ndim]
-    return lax.broadcast(jnp.where(never, first, 0), shape)
 
 
 def _is_sparse(indexer: Indexer, x: jax.Array, indices: jax.Array) -> bool:

@@ -16,7 +16,8 @@ from jax.interpreters import ad, batching, mlir
 from jtensor._arguments.casts import widened
 from jtensor._arguments.dtypes import FLOAT, KIND
 from jtensor._arguments.types import Shape
-from jtensor._numerics.accumulating import add_floats, zeros_for
+from jtensor._cpu.choosing import is_large_and_unsharded
+from jtensor._numerics.accumulating import add_floats
 from jtensor._numerics.addressing import Indexer
 from jtensor._numerics.mapping import varying_like
 
@@ -56,10 +57,21 @@ def _gradient(
     cotangent: jax.Array, indices: jax.Array, indexer: Indexer, batch_axes: int, shape: Shape
 ) -> jax.Array:
     def add_up(indices: jax.Array, values: jax.Array) -> jax.Array:
-        zeros = zeros_for(values, shape)
+        zeros = _zeros_after(values, shape)
         return add_floats(indexer, zeros, jnp.clip(indices, 0, shape[indexer.axis] - 1), values)
 
     return _vmapped(add_up, batch_axes)(indices, widened(cotangent)).astype(cotangent.dtype)
+
+
+def _zeros_after(values: jax.Array, shape: Shape) -> jax.Array:
+    """Zeros that seem to depend on the values.
+
+    XLA's CPU backend would otherwise fill them first, and hold them through a whole training step.
+    """
+    if not is_large_and_unsharded(values):
+        return varying_like(jnp.zeros(shape, values.dtype), values)
+    never = lax.optimization_barrier(False)
+    return lax.broadcast(jnp.where(never, values[(0,) * values.ndim], 0), shape)
 
 
 def _batch(
