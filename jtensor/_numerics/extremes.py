@@ -13,10 +13,10 @@ from jtensor._arguments.casts import convert, widened
 from jtensor._arguments.dtypes import FLOAT, INTEGER, INTEGER_RANGE, KIND, require_real
 from jtensor._arguments.errors import error
 from jtensor._arguments.shapes import index_dtype, replace_size
-from jtensor._cpu.choosing import is_large_and_unsharded, is_unsharded, on_cpu
-from jtensor._cpu.reducing import reduce_integers, reduce_together
+from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu
+from jtensor._cpu.reducing import reduce_integers
 from jtensor._numerics.addressing import read_along
-from jtensor._numerics.elementwise import Axes, masked, reduced_size, widened_if_float8
+from jtensor._numerics.elementwise import Axes, masked, widened_if_float8
 
 # On CPU these releases drop NaN from a large max or min.
 _CPU_MAX_DROPS_NAN = jax.__version_info__ < (0, 12, 1)
@@ -99,32 +99,19 @@ def flat_positions(shape: tuple[int, ...], axes: Axes) -> jax.Array:
 def arg_extreme(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> jax.Array:
     _require_real_elements(x, mask, axes)
     x = widened_if_float8(lax.stop_gradient(x))
-    is_long = is_large_and_unsharded(x) and reduced_size(x, axes) >= 256
-    is_integer_row = KIND[x.dtype] != FLOAT and axes == (x.ndim - 1,) and is_unsharded(x)
-    tuned = functools.partial(_search_on_cpu, axes=axes, largest=largest)
     general = functools.partial(_search, axes=axes, largest=largest)
-    return on_cpu((is_long or is_integer_row) and mask is None, tuned, general, x, mask)
-
-
-def _search_on_cpu(x: jax.Array, mask: None, axes: Axes, largest: bool) -> jax.Array:
-    if len(axes) > 1:
-        return _search_on_cpu(x.ravel(), mask, (0,), largest).reshape((1,) * x.ndim)
+    if mask is not None or len(axes) != 1 or not is_large_and_unsharded(x):
+        return general(x, mask)
     (axis,) = axes
-    if axis == x.ndim - 1 and KIND[x.dtype] != FLOAT:
-        return (jnp.argmax if largest else jnp.argmin)(x, axis, keepdims=True)
-    if axis == x.ndim - 1:
-        positions = flat_positions(x.shape, axes)
-        nowhere = INTEGER_RANGE[positions.dtype][1]
-        is_nan, is_best = x != x, x == reduce_extreme(x, axes, largest)
-        candidates = [masked(positions, each, nowhere) for each in (is_nan, is_best)]
-        first_nan, first_best = reduce_together(candidates, nowhere, lax.min, axes)
-        return jnp.where(first_nan < nowhere, first_nan, first_best)
-    block = next((each for each in range(64, 7, -1) if x.shape[axis] % each == 0), None)
-    if block is None:
-        return _search(x, mask, axes, largest)
-    # Finding each block's extreme is much faster than a search, so search only the best block.
+    block = next((each for each in range(64, 7, -1) if x.shape[axis] % each == 0), 0)
+    tuned = functools.partial(_search_by_blocks, axis=axis, block=block, largest=largest)
+    return on_cpu(block > 0 and axis < x.ndim - 1 and x.shape[axis] >= 256, tuned, general, x, mask)
+
+
+def _search_by_blocks(x: jax.Array, mask: None, axis: int, block: int, largest: bool) -> jax.Array:
+    """Down a column, finding extremes is much faster than a search, so search only one block."""
     blocks = x.reshape(replace_size(x.shape, axis, -1, block))
-    which = _search(_reduce_keeping_nan(blocks, (axis + 1,), largest), None, axes, largest)
+    which = _search(_reduce_keeping_nan(blocks, (axis + 1,), largest), None, (axis,), largest)
     chosen = read_along(
         blocks, jnp.broadcast_to(which, replace_size(x.shape, axis, 1, block)), axis
     )
