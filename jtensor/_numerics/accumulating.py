@@ -17,7 +17,7 @@ from jtensor._arguments.shapes import is_symbolic, replace_size
 from jtensor._arguments.types import Size
 from jtensor._cpu.choosing import with_shortcut
 from jtensor._cpu.reducing import reduce_together
-from jtensor._numerics.addressing import Indexer, along, read_across
+from jtensor._numerics.addressing import Indexer, along, is_inside, read_across
 from jtensor._numerics.overflow import Wrapped, largest_magnitude, surely_fits
 from jtensor._numerics.wide_integers import DoubleWord, exact_total
 
@@ -62,7 +62,7 @@ def add_floats(
         # On a short axis, the partial sums are whole copies of it.
         steps = _iota(rows) if group == count else lax.rem(_iota(rows), jnp.full_like(rows, group))
         shifted = (steps >> depth.bit_length() - 1) * size + rows
-        shifted = indexer.from_rows(jnp.where(_is_inside(rows, size), shifted, -1), indices.shape)
+        shifted = indexer.from_rows(jnp.where(is_inside(rows, size), shifted, -1), indices.shape)
         sums = jnp.zeros(replace_size(x.shape, axis, copies * size), x.dtype)
         sums = indexer.write(sums, shifted, values)
         if _at_most(copies, 16):  # On CPU, JAX 0.10 is slow to sum over a short leading axis.
@@ -80,8 +80,12 @@ def _add_through_sample(
 
     The values whose slot is negative, as those of rare indices are, go straight to ``x``.
     """
-    rows, size, stride = indexer.as_rows(indices), x.shape[indexer.axis], depth // _SAMPLES_AT_DEPTH
-    count = rows.shape[-1]
+    rows, size = indexer.as_rows(indices), x.shape[indexer.axis]
+    count, stride = rows.shape[-1], depth // _SAMPLES_AT_DEPTH
+    slice_size = 0 if is_symbolic(values.size) else values.size // indices.size
+    # Comparing must cost little beside adding up a slice. It needs only half as many samples.
+    compare = 2 * count <= stride * slice_size
+    stride *= 2 if compare else 1
     starts = np.arange(0, count, stride)
     positions = starts + np.random.default_rng(0).integers(stride, size=len(starts))
     sample = read_across(rows, jnp.asarray(positions, rows.dtype), rows.ndim - 1)
@@ -96,15 +100,14 @@ def _add_through_sample(
     def general(x: jax.Array, values: jax.Array) -> jax.Array:
         return add_through(_slots_by_table(rows, sample, size), x, values)
 
-    slice_size = 0 if is_symbolic(values.size) else values.size // indices.size
-    if 4 * len(starts) <= slice_size:
+    if compare:
         return add_through(_slots_by_comparing(rows, sample, stride), x, values)
     sample = lax.sort(sample, is_stable=True)
     # Beside wide slices, such as an embedding's, the general form costs less than a branch.
     if 8 * (count + size) <= count * slice_size or is_symbolic(values.size):
         return general(x, values)
     later, earlier = sample[..., _FEWEST_SAMPLES - 1 :], sample[..., : 1 - _FEWEST_SAMPLES]
-    is_rare = (later != earlier) | ~_is_inside(later, size)
+    is_rare = (later != earlier) | ~is_inside(later, size)
     # Without checkpoint, each branch would have to return the other's residuals too.
     directly = jax.checkpoint(lambda x, each: indexer.write(x, indices, each), prevent_cse=False)
     return with_shortcut(is_rare, directly, jax.checkpoint(general, prevent_cse=False), x, values)
@@ -113,8 +116,9 @@ def _add_through_sample(
 def _slots_by_comparing(rows: jax.Array, sample: jax.Array, stride: int) -> jax.Array:
     """Each value joins the latest sample of its index. This is quick to compile, but quadratic."""
     shape, last = (*rows.shape, sample.shape[-1]), rows.ndim
-    positions, slots = (lax.broadcasted_iota(rows.dtype, shape, axis) for axis in (last - 1, last))
-    matches = (rows[..., None] == sample[..., None, :]) & (slots * stride <= positions)
+    slots = lax.broadcasted_iota(rows.dtype, shape, last)
+    blocks = lax.div(_iota(rows), rows.dtype.type(stride))[..., None]
+    matches = (rows[..., None] == sample[..., None, :]) & (slots <= blocks)
     candidates = jnp.where(matches, slots, -1)
     return lax.max(*reduce_together([candidates] * 2, -1, lax.max, (last,))).squeeze(last)
 
@@ -126,7 +130,7 @@ def _slots_by_table(rows: jax.Array, sample: jax.Array, size: int) -> jax.Array:
     count = in_row.read(in_row.write(unsampled, sample, jnp.ones_like(sample)), rows)
     bits = _iota(rows).astype(np.uint32) * _GOLDEN_RATIO
     random = ((bits ^ bits >> 16) * _GOLDEN_RATIO >> 8).astype(rows.dtype)
-    return jnp.where(_is_inside(rows, size), end - 1 - lax.rem(random, jnp.maximum(count, 1)), -1)
+    return jnp.where(is_inside(rows, size), end - 1 - lax.rem(random, jnp.maximum(count, 1)), -1)
 
 
 def add_integers(
@@ -151,10 +155,6 @@ def _iota(rows: jax.Array) -> jax.Array:
     return lax.broadcasted_iota(rows.dtype, rows.shape, rows.ndim - 1)
 
 
-def _is_inside(indices: jax.Array, size: Size) -> jax.Array:
-    return (indices >= 0) & (indices < size)
-
-
 def _at_most(size: Size, limit: int) -> bool:
     return not is_symbolic(size) and size <= limit
 
@@ -172,7 +172,7 @@ def _add_sparsely(indexer: Indexer, x: jax.Array, indices: jax.Array, values: ja
     """Widen only the elements that change. Duplicates add up in the first of them."""
     rows = indexer.as_rows(indices)
     first = jnp.argmax(rows[..., :, None] == rows[..., None, :], -1).astype(rows.dtype)
-    first = jnp.where(_is_inside(rows, x.shape[indexer.axis]), first, -1)
+    first = jnp.where(is_inside(rows, x.shape[indexer.axis]), first, -1)
     unique = indexer.from_rows(jnp.where(first == _iota(first), rows, -1), (-1,))
     first = indexer.from_rows(first, indices.shape)
     sums, fits = add_at(indexer, indexer.read(x, unique), first, values)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from jtensor._arguments.shapes import replace_size
-from jtensor._arguments.types import Shape
+from jtensor._arguments.types import Shape, Size
 from jtensor._cpu.choosing import is_large_and_unsharded, is_unsharded
 
 Scatter = Callable[..., jax.Array]
@@ -49,7 +49,7 @@ class Indexer:
             coordinates = list(jnp.indices(indices.shape, indices.dtype))
             coordinates[self.axis] = indices
             flat = jnp.ravel_multi_index(coordinates, x.shape, mode="clip")
-            flat = jnp.where((indices >= 0) & (indices < x.shape[self.axis]), flat, -1)
+            flat = jnp.where(is_inside(indices, x.shape[self.axis]), flat, -1)
             return across(0).write(x.ravel(), flat, values, scatter).reshape(x.shape)
         if self == across(0) and is_unsharded(x, indices, values):
             # This is XLA's canonical form. It would copy the values to reach it by itself.
@@ -89,6 +89,10 @@ def along(axis: int) -> Indexer:
 
 def across(axis: int) -> Indexer:
     return Indexer(axis, is_along=False)
+
+
+def is_inside(indices: jax.Array, size: Size) -> jax.Array:
+    return (indices >= 0) & (indices < size)
 
 
 def read_along(x: jax.Array, indices: jax.Array, axis: int) -> jax.Array:

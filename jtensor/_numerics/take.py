@@ -1,4 +1,4 @@
-"""A read whose gradient is as accurate as `add_floats`.
+"""A read of floats whose gradient is as accurate as `add_floats`.
 
 It is a primitive because only those can define their own transpose and keep forward mode.
 """
@@ -14,51 +14,78 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jtensor._arguments.casts import widened
-from jtensor._arguments.dtypes import FLOAT, KIND
 from jtensor._arguments.types import Shape
+from jtensor._checking.poison_values import poison_value
 from jtensor._cpu.choosing import is_large_and_unsharded
+from jtensor._cpu.copies import copy_bits
+from jtensor._cpu.reducing import reduce_together
 from jtensor._numerics.accumulating import add_floats
-from jtensor._numerics.addressing import Indexer
+from jtensor._numerics.addressing import Indexer, is_inside
 from jtensor._numerics.mapping import varying_like
 
 
-def take(indexer: Indexer, x: jax.Array, indices: jax.Array) -> jax.Array:
-    """``indexer.read(x, indices)``."""
-    if KIND[x.dtype] < FLOAT:
-        return indexer.read(x, indices)
-    return _take.bind(*varying_like((x, indices), x, indices), indexer=indexer, batch_axes=0)
+def take(indexer: Indexer, x: jax.Array, indices: jax.Array, poison: bool) -> jax.Array:
+    """``indexer.read(x, indices)``. With ``poison``, an index out of range gives NaN.
+
+    So does the gradient at the nearer end of the axis. Poisoning the result afterwards would do the
+    same, but at the cost of a copy of its cotangent.
+    """
+    operands = varying_like((x, indices), x, indices)
+    return _take.bind(*operands, indexer=indexer, poison=poison, batch_axes=0)
 
 
 def _vmapped(function: Callable[..., jax.Array], batch_axes: int) -> Callable[..., jax.Array]:
     return jax.vmap(_vmapped(function, batch_axes - 1)) if batch_axes else function
 
 
-def _read(x: jax.Array, indices: jax.Array, *, indexer: Indexer, batch_axes: int) -> jax.Array:
+def _read(
+    x: jax.Array, indices: jax.Array, *, indexer: Indexer, poison: bool, batch_axes: int
+) -> jax.Array:
     """Both operands start with ``batch_axes`` axes from ``vmap``."""
-    return _vmapped(indexer.read, batch_axes)(x, indices)
+
+    def read_or_poison(table: jax.Array, indices: jax.Array) -> jax.Array:
+        result, inside = indexer.read(table, indices), is_inside(indices, table.shape[indexer.axis])
+        nan = poison_value(x.dtype).view(table.dtype)
+        return jnp.where(indexer.broadcast(inside, result.shape), result, nan)
+
+    if not poison:
+        return _vmapped(indexer.read, batch_axes)(x, indices)
+    return copy_bits(lambda table: _vmapped(read_or_poison, batch_axes)(table, indices), x)
 
 
-def _abstract_eval(x: Any, indices: Any, *, indexer: Indexer, batch_axes: int) -> Any:
+def _abstract_eval(x: Any, indices: Any, *, indexer: Indexer, poison: bool, batch_axes: int) -> Any:
     return jax.make_jaxpr(_vmapped(indexer.read, batch_axes))(x, indices).out_avals[0]
 
 
-def _transpose(
-    cotangent: Any, x: Any, indices: jax.Array, *, indexer: Indexer, batch_axes: int
-) -> list[jax.Array | None]:
+def _transpose(cotangent: Any, x: Any, indices: jax.Array, **options: Any) -> list[Any]:
     if type(cotangent) is ad.Zero:
         return [None, None]
-    shape = x.aval.shape[batch_axes:]
-    return [_gradient(cotangent, indices, indexer, batch_axes, shape), None]
+    return [_gradient(cotangent, indices, x.aval.shape[options["batch_axes"] :], **options), None]
 
 
 # Compiled, or an eager gradient would run its steps one by one.
-@functools.partial(jax.jit, static_argnums=(2, 3, 4), inline=True)
+@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5), inline=True)
 def _gradient(
-    cotangent: jax.Array, indices: jax.Array, indexer: Indexer, batch_axes: int, shape: Shape
+    cotangent: jax.Array,
+    indices: jax.Array,
+    shape: Shape,
+    indexer: Indexer,
+    poison: bool,
+    batch_axes: int,
 ) -> jax.Array:
+    last = shape[indexer.axis] - 1
+
     def add_up(indices: jax.Array, values: jax.Array) -> jax.Array:
-        zeros = _zeros_after(values, shape)
-        return add_floats(indexer, zeros, jnp.clip(indices, 0, shape[indexer.axis] - 1), values)
+        start = _zeros_after(values, shape)
+        if poison:
+            axes = (indexer.axis,) if indexer.is_along else (0,)
+            own = indices if indexer.is_along else indices.ravel()
+            ends = reduce_together([own < 0, own > last], False, lax.bitwise_or, axes)
+            below, above = (jnp.broadcast_to(each, shape) for each in ends)
+            steps = lax.broadcasted_iota(indices.dtype, shape, indexer.axis)
+            is_poisoned = (below & (steps == 0)) | (above & (steps == last))
+            start = jnp.where(is_poisoned, poison_value(start.dtype), start)
+        return add_floats(indexer, start, jnp.clip(indices, 0, last), values)
 
     return _vmapped(add_up, batch_axes)(indices, widened(cotangent)).astype(cotangent.dtype)
 
@@ -75,9 +102,9 @@ def _zeros_after(values: jax.Array, shape: Shape) -> jax.Array:
 
 
 def _batch(
-    axis_data: Any, operands: Any, dims: Any, *, indexer: Indexer, batch_axes: int
+    axis_data: Any, operands: Any, dims: Any, *, indexer: Indexer, poison: bool, batch_axes: int
 ) -> tuple[jax.Array, int | None]:
-    bind = functools.partial(_take.bind, indexer=indexer, batch_axes=batch_axes)
+    bind = functools.partial(_take.bind, indexer=indexer, poison=poison, batch_axes=batch_axes)
     (x, indices), (x_dim, indices_dim) = operands, dims
     if x_dim is None and indices_dim is None:
         return bind(x, indices), None
@@ -95,7 +122,7 @@ def _batch(
 
 
 _take = Primitive("jtensor_take")
-_take.def_impl(jax.jit(_read, static_argnames=("indexer", "batch_axes")))
+_take.def_impl(jax.jit(_read, static_argnames=("indexer", "poison", "batch_axes")))
 _take.def_abstract_eval(_abstract_eval)
 ad.defjvp(_take, lambda tangent, _x, indices, **rest: _take.bind(tangent, indices, **rest), None)
 ad.primitive_transposes[_take] = _transpose

@@ -1,5 +1,6 @@
 """Reading and adding at positions given by integer arrays."""
 
+from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import jax
@@ -7,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jtensor._arguments.arrays import as_array
+from jtensor._arguments.arrays import Tracer, as_array
 from jtensor._arguments.casts import saturate
-from jtensor._arguments.dtypes import NARROW_FLOATS, working_dtype
+from jtensor._arguments.dtypes import FLOAT, KIND, NARROW_FLOATS, working_dtype
 from jtensor._arguments.errors import error
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_choice
@@ -28,9 +29,9 @@ from jtensor._checking.lineage import inherited
 from jtensor._checking.poison import poisoned, poisoned_write
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable, storable, storable_scalar
-from jtensor._kernels import Kernel, Spec, kernel, like_first, spec_of
+from jtensor._kernels import Kernel, Layout, Spec, kernel, like_first, spec_of
 from jtensor._numerics.accumulating import add_at
-from jtensor._numerics.addressing import Indexer, across, along
+from jtensor._numerics.addressing import Indexer, across, along, is_inside
 from jtensor._numerics.elementwise import broadcast_as
 from jtensor._numerics.overflow import Wrapped, require_no_overflow
 from jtensor._numerics.take import take
@@ -38,6 +39,7 @@ from jtensor._numerics.take import take
 ReadMode = Literal["raise", "clip", "wrap", "fill"]
 WriteMode = Literal["raise", "clip", "wrap", "drop"]
 READ_MODES, _WRITE_MODES = get_args(ReadMode), get_args(WriteMode)
+_DEVICE = jax.memory.Space.Device
 _READ_MESSAGES, _WRITE_MESSAGES = (
     [
         f"indices must be in [0, {{1}}) along axis {axis}, got {{0}}; {hint}, "
@@ -177,16 +179,20 @@ def index_add(
 def _read(
     reader: Kernel, x: Data, indices: Integers, axis: int, mode: str, fill_value: Operand
 ) -> tuple[jax.Array, Verdict]:
-    """The result, and the verdict on the one thing that the mode leaves to check."""
+    """The result, and the verdict that is still to be applied to it."""
     indices, size = as_integers(indices, "indices"), x.shape[axis]
     if type(mode) is str and mode == "raise":
+        on_device = isinstance(indices, Tracer) and jax.typeof(indices).memory_space == _DEVICE
+        if on_device and KIND[x.dtype] >= FLOAT:  # `take` poisons the result itself.
+            in_range = require_below(indices, size, IndexError, _READ_MESSAGES[axis])
+            return reader(x, indices, in_range, None, axis, mode), None
         # The check comes second, so that it overlaps with the kernel.
-        result = reader(x, index_input(indices), None, axis, mode)
+        result = reader(x, index_input(indices), None, None, axis, mode)
         return result, require_below(indices, size, IndexError, _READ_MESSAGES[axis])
     fill, fits = None, None
     if as_choice(mode, READ_MODES, "mode") == "fill":
         fill, fits = storable_scalar(fill_value, x.dtype, "fill_value")
-    return reader(x, unchecked_indices(indices, size, mode), fill, axis, mode), fits
+    return reader(x, unchecked_indices(indices, size, mode), None, fill, axis, mode), fits
 
 
 def _write(
@@ -244,26 +250,14 @@ def _crop(array: jax.Array, shape: Shape) -> jax.Array:
     return array if array.shape == shape else lax.slice(array, (0,) * len(shape), shape)
 
 
-def _take(
-    indexer: Indexer, x: jax.Array, indices: jax.Array, fill: jax.Array | None, mode: str
-) -> jax.Array:
-    size = x.shape[indexer.axis]
-    indices = resolve_indices(indices, size, mode)
-    result = take(indexer, x, indices)
-    if fill is None:
-        return result
-    inside = indexer.broadcast((indices >= 0) & (indices < size), result.shape)
-    return jnp.where(inside, result, broadcast_as(fill, x.dtype, result.shape))
-
-
 def _gather_layout(
-    x: jax.Array, indices: jax.Array, _fill: Any, axis: int, _mode: str
+    x: jax.Array, indices: jax.Array, _in_range: Any, _fill: Any, axis: int, _mode: str
 ) -> list[Spec]:
     return [replace_size(spec_of(x), axis, None), spec_of(indices)]
 
 
 def _select_layout(
-    x: jax.Array, indices: jax.Array, _fill: Any, axis: int, _mode: str
+    x: jax.Array, indices: jax.Array, _in_range: Any, _fill: Any, axis: int, _mode: str
 ) -> list[Spec]:
     return [
         replace_size((None,) * x.ndim, axis, *spec_of(indices)),
@@ -271,18 +265,30 @@ def _select_layout(
     ]
 
 
-@kernel("axis", "mode", layout=_gather_layout)
-def _gather(
-    x: jax.Array, indices: jax.Array, fill: jax.Array | None, axis: int, mode: str
-) -> jax.Array:
-    return _take(along(axis), _crop(x, _reachable_shape(x, indices, axis)), indices, fill, mode)
+def _reading_kernel(indexer_of: Callable[[int], Indexer], layout: Layout) -> Kernel:
+    @kernel("axis", "mode", layout=layout)
+    def read(
+        x: jax.Array, indices: jax.Array, in_range: Verdict, fill: Any, axis: int, mode: str
+    ) -> jax.Array:
+        indexer, size = indexer_of(axis), x.shape[axis]
+        x = _crop(x, _reachable_shape(x, indices, axis)) if indexer.is_along else x
+        indices = resolve_indices(indices, size, mode)
+        if in_range is not None:  # `checked` finds a verdict only if the result depends on it.
+            indices = jnp.where(in_range | (indices < 0), indices, size)
+        if KIND[x.dtype] >= FLOAT:
+            result = take(indexer, x, indices, poison=in_range is not None)
+        else:
+            result = indexer.read(x, indices)
+        if fill is None:
+            return result
+        inside = indexer.broadcast(is_inside(indices, size), result.shape)
+        return jnp.where(inside, result, broadcast_as(fill, x.dtype, result.shape))
+
+    return read
 
 
-@kernel("axis", "mode", layout=_select_layout)
-def _index_select(
-    x: jax.Array, indices: jax.Array, fill: jax.Array | None, axis: int, mode: str
-) -> jax.Array:
-    return _take(across(axis), x, indices, fill, mode)
+_gather = _reading_kernel(along, _gather_layout)
+_index_select = _reading_kernel(across, _select_layout)
 
 
 @kernel("axis", "mode", layout=like_first)

@@ -67,7 +67,7 @@ def _softmax(x: jax.Array, mask: jax.Array | None, axes: Axes) -> jax.Array:
     require_real(x.dtype, "x")
     mask = broadcast_mask(mask, x)
     result = probabilities(subtract_max(x, mask, axes)[0], axes)
-    return convert(masked(result, mask), inexact_dtype(x.dtype))
+    return masked(convert(result, inexact_dtype(x.dtype)), mask)
 
 
 @kernel("axes")

@@ -37,6 +37,22 @@ def test_indices(dtype, bad):
         assert_refused(IndexError, f"got {bad};", lambda i, f=add: f(x, i, 1, 0), i)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("read", [jt.gather, jt.index_select])
+def test_a_bad_index_poisons_only_its_own_derivatives(read, dtype):
+    @jax.jit
+    @jax.vmap
+    def derivatives(x, indices):
+        value, tangent = jax.jvp(lambda x: read(x, indices, 0), (x,), (x,))
+        return value, tangent, jax.grad(lambda x: read(x, indices, 0).sum())(x)
+
+    found = derivatives(jnp.ones((3, 3), dtype), array([[1, 7], [-1, 1], [0, 2]], "int32"))
+    values = [[1, np.nan], [np.nan, 1], [1, 1]]
+    wanted = values, values, [[0, 1, np.nan], [np.nan, 1, 0], [1, 0, 1]]
+    for each, expected in zip(found, wanted, strict=True):
+        np.testing.assert_array_equal(each.tolist(), expected)
+
+
 @pytest.mark.usefixtures("x32")
 def test_indices_of_any_width():
     x = jnp.arange(300.0)
