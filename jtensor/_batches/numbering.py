@@ -23,7 +23,8 @@ from jtensor._batches.segments import (
     sequence_indices,
 )
 from jtensor._checking.indices import index_input, require_at_most
-from jtensor._checking.poison import poisoned, poisoned_write
+from jtensor._checking.poison import poisoned
+from jtensor._checking.poison_write import poisoned_write
 from jtensor._kernels import kernel, spec_of
 from jtensor._numerics.addressing import across
 from jtensor._numerics.elementwise import masked

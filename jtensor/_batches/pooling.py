@@ -24,8 +24,8 @@ from jtensor._batches.segments import (
     require_field_length,
     sequence_indices,
 )
-from jtensor._checking.lineage import inherited
-from jtensor._checking.poison import poisoned_write
+from jtensor._checking.poison import inherited
+from jtensor._checking.poison_write import poisoned_write
 from jtensor._cpu.choosing import with_shortcut
 from jtensor._kernels import Spec, kernel, spec_of
 from jtensor._numerics.accumulating import add_floats

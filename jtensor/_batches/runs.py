@@ -18,7 +18,7 @@ from jax import lax
 from jtensor._arguments.shapes import index_dtype, is_symbolic
 from jtensor._arguments.types import Size
 from jtensor._batches.segments import ID
-from jtensor._checking.poison_values import poison_elements
+from jtensor._checking.poison import poison_elements
 from jtensor._cpu.choosing import with_shortcut
 from jtensor._cpu.reducing import reduce_together
 from jtensor._numerics.addressing import along

@@ -13,8 +13,7 @@ from jtensor._arguments.shapes import as_int
 from jtensor._arguments.types import ArrayLike, Integers, IntLike, Operand
 from jtensor._batches.runs import Shifted, shift_sequences
 from jtensor._batches.segments import NO_KEY, Key, Segments, fields_with_ids, for_each_key
-from jtensor._checking.lineage import remember
-from jtensor._checking.poison import poisoned
+from jtensor._checking.poison import poisoned, remember
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import storable_scalar
 from jtensor._kernels import Spec, kernel, spec_of

@@ -22,7 +22,7 @@ from jax.extend import core, source_info_util
 from jax.extend.core import primitives
 from jax.sharding import AbstractMesh, AxisType, use_abstract_mesh
 
-from jtensor._checking.poison_values import poison_value
+from jtensor._checking.poison import poison_value
 
 JAX = Path(jax.__file__).parent
 

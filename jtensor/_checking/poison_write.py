@@ -3,6 +3,7 @@
 It is a primitive because its fast forms can be neither mapped nor differentiated.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -10,39 +11,54 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jtensor._arguments.placement import in_working_memory
 from jtensor._arguments.shapes import is_symbolic
-from jtensor._checking.poison_values import poison_elements, poison_value, select
+from jtensor._checking.poison import poison_elements, poison_value, remember, select
+from jtensor._checking.require import Verdict
+from jtensor._kernels import kernel, like_first
 
 _TILE = 8
 
-poison_unless = Primitive("poison_unless")
-"""Takes an array and one bool."""
-poison_unless.def_impl(select)
-poison_unless.def_abstract_eval(lambda result, _passed: result)
+
+def poisoned_write(result: jax.Array, *verdicts: Verdict) -> jax.Array:
+    """Poison the whole result if anything failed, at no cost to a valid write."""
+    given = [each for each in verdicts if each is not None]
+    return remember(_poison_all(result, given), given, whole=True) if given else result
+
+
+@kernel(layout=like_first)
+@in_working_memory
+def _poison_all(result: jax.Array, verdicts: list[jax.Array]) -> jax.Array:
+    return _primitive().bind(result, functools.reduce(jnp.logical_and, map(jnp.all, verdicts)))
+
+
+@functools.cache
+def _primitive() -> Any:
+    """It takes an array and one bool, and is made on first use as jax.extend is slow to import."""
+    from jax.extend.core import Primitive
+
+    primitive = Primitive("poison_unless")
+    primitive.def_impl(select)
+    primitive.def_abstract_eval(lambda result, _passed: result)
+    # It multiplies by 1 or by NaN, so it is its own derivative and its own transpose.
+    ad.defjvp(primitive, lambda tangent, _result, passed: primitive.bind(tangent, passed), None)
+    ad.primitive_transposes[primitive] = _transpose
+    batching.fancy_primitive_batchers[primitive] = _batched
+    for platform, form in _FORMS.items():
+        mlir.register_lowering(primitive, mlir.lower_fun(form, multiple_results=False), platform)
+    return primitive
 
 
 def _transpose(cotangent: Any, _result: Any, passed: jax.Array) -> list[Any]:
-    return [
-        cotangent if type(cotangent) is ad.Zero else poison_unless.bind(cotangent, passed),
-        None,
-    ]
-
-
-# It multiplies by 1 or by NaN, so it is its own derivative and its own transpose.
-ad.defjvp(poison_unless, lambda tangent, _result, passed: poison_unless.bind(tangent, passed), None)
-ad.primitive_transposes[poison_unless] = _transpose
+    return [cotangent if type(cotangent) is ad.Zero else _primitive().bind(cotangent, passed), None]
 
 
 def _batched(_axis_data: Any, operands: list[jax.Array], axes: list[int | None]) -> Any:
     if axes[1] is None:
-        return poison_unless.bind(*operands), axes[0]
+        return _primitive().bind(*operands), axes[0]
     return jax.vmap(poison_elements, tuple(axes))(*operands), 0
-
-
-batching.fancy_primitive_batchers[poison_unless] = _batched
 
 
 def _by_loop(result: jax.Array, passed: jax.Array) -> jax.Array:
@@ -88,5 +104,3 @@ def _by_scatter(result: jax.Array, passed: jax.Array) -> jax.Array:
 
 
 _FORMS = {None: select, "cpu": _by_loop, "cuda": _by_scatter}
-for _platform, _form in _FORMS.items():
-    mlir.register_lowering(poison_unless, mlir.lower_fun(_form, multiple_results=False), _platform)

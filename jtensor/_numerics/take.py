@@ -15,7 +15,7 @@ from jax.interpreters import ad, batching, mlir
 
 from jtensor._arguments.casts import widened
 from jtensor._arguments.types import Shape
-from jtensor._checking.poison_values import poison_value
+from jtensor._checking.poison import poison_value
 from jtensor._cpu.choosing import is_large_and_unsharded
 from jtensor._cpu.copies import copy_bits
 from jtensor._cpu.reducing import reduce_together

@@ -22,8 +22,7 @@ from jtensor._arguments.dtypes import (
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.scalars import is_weak, kind_of
 from jtensor._arguments.types import Data, Operand
-from jtensor._checking.lineage import inherited
-from jtensor._checking.poison import poisoned
+from jtensor._checking.poison import inherited, poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel

@@ -38,9 +38,7 @@ from jtensor._arguments.types import (
     Size,
 )
 from jtensor._checking.indices import require_below
-from jtensor._checking.lineage import remember
-from jtensor._checking.poison import poisoned
-from jtensor._checking.poison_values import poison_elements
+from jtensor._checking.poison import poison_elements, poisoned, remember
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable
 from jtensor._kernels import kernel

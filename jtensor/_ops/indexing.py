@@ -25,8 +25,8 @@ from jtensor._arguments.shapes import (
 )
 from jtensor._arguments.types import ArrayLike, Data, Integers, IntLike, Operand, Shape, Size
 from jtensor._checking.indices import index_input, require_below
-from jtensor._checking.lineage import inherited
-from jtensor._checking.poison import poisoned, poisoned_write
+from jtensor._checking.poison import inherited, poisoned
+from jtensor._checking.poison_write import poisoned_write
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable, storable, storable_scalar
 from jtensor._kernels import Kernel, Layout, Spec, kernel, like_first, spec_of

@@ -11,7 +11,8 @@ from jtensor._arguments.dtypes import promote
 from jtensor._arguments.scalars import arithmetic_dtype, is_weak_scalar
 from jtensor._arguments.shapes import broadcast_shape, require_broadcasts_to
 from jtensor._arguments.types import ArrayLike, Data, Operand
-from jtensor._checking.poison import poisoned, poisoned_write
+from jtensor._checking.poison import poisoned
+from jtensor._checking.poison_write import poisoned_write
 from jtensor._checking.storing import movable, storable
 from jtensor._kernels import kernel, like_operands
 from jtensor._numerics.elementwise import broadcast_as

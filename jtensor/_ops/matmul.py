@@ -14,8 +14,8 @@ from jtensor._arguments.dtypes import FLOAT, INTEGER, KIND, NARROW_FLOATS, promo
 from jtensor._arguments.errors import error, show
 from jtensor._arguments.shapes import broadcast_shape
 from jtensor._arguments.types import ArrayLike
-from jtensor._checking.lineage import inherited
-from jtensor._checking.poison import poisoned, poisoned_write
+from jtensor._checking.poison import inherited, poisoned
+from jtensor._checking.poison_write import poisoned_write
 from jtensor._kernels import Spec, kernel, spec_of
 from jtensor._numerics.elementwise import negate_verbatim
 from jtensor._numerics.overflow import Wrapped, require_no_overflow

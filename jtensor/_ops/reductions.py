@@ -25,8 +25,7 @@ from jtensor._arguments.dtypes import (
 from jtensor._arguments.options import as_flag
 from jtensor._arguments.shapes import MAX_RANK, as_axes, as_axis, index_dtype, is_symbolic
 from jtensor._arguments.types import ArrayLike, Data, IntLike, IntsLike, Operand
-from jtensor._checking.lineage import inherited
-from jtensor._checking.poison import poisoned
+from jtensor._checking.poison import inherited, poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
 from jtensor._cpu.choosing import is_large_and_unsharded, with_shortcut

@@ -24,7 +24,7 @@ from jtensor._arguments.shapes import (
     require_allocatable,
 )
 from jtensor._arguments.types import ArrayLike, IntLike, IntsLike, Shape, Size
-from jtensor._checking.poison import poisoned_write
+from jtensor._checking.poison_write import poisoned_write
 from jtensor._checking.storing import storable
 from jtensor._cpu.choosing import is_unsharded, on_cpu
 from jtensor._cpu.copies import copy_bits

@@ -23,7 +23,8 @@ from jtensor._arguments.shapes import (
 from jtensor._arguments.types import ArrayLike, Data, IntLike, Operand, Shape, Size
 from jtensor._arguments.windows import Ranges, as_window
 from jtensor._checking.indices import index_input, require_below
-from jtensor._checking.poison import poisoned, poisoned_write
+from jtensor._checking.poison import poisoned
+from jtensor._checking.poison_write import poisoned_write
 from jtensor._checking.require import Verdict
 from jtensor._checking.storing import movable
 from jtensor._kernels import kernel, like_first

@@ -23,8 +23,7 @@ from jtensor._arguments.dtypes import (
 from jtensor._arguments.errors import ArgumentTypeError, error
 from jtensor._arguments.scalars import NUMBER_TYPES
 from jtensor._arguments.types import JAX_ARRAY, Data, Operand
-from jtensor._checking.lineage import inherited
-from jtensor._checking.poison import poisoned
+from jtensor._checking.poison import inherited, poisoned
 from jtensor._checking.storing import storable
 from jtensor._kernels import Kernel, kernel
 from jtensor._numerics.elementwise import negate_verbatim, placed_like
