@@ -28,8 +28,8 @@ def _attend(problem: Problem, multiply: Multiplier) -> tuple[jax.Array, jax.Arra
 def _attend_row(multiply: Multiplier, problem: Problem) -> tuple[jax.Array, jax.Array]:
     zero = jnp.zeros_like(problem.offset)
     tile = Tile(problem, zero, zero, multiply)
-    ids, key_ids = problem.visibility.ids, problem.visibility.key_ids
-    products = tile.by_pair(finite(problem.query, ids), finite(problem.key, key_ids))
+    is_real, is_real_key = problem.visibility.ids != 0, problem.visibility.key_ids != 0
+    products = tile.by_pair(finite(problem.query, is_real), finite(problem.key, is_real_key))
     of_query, of_key, of_value = (nan_unless_finite(x).sum(-1).T for x in problem[:3])
     of_key = jnp.repeat(of_key + of_value, products.shape[0] // of_key.shape[0], 0)
     scores, visible = tile.scores(products)
@@ -37,11 +37,13 @@ def _attend_row(multiply: Multiplier, problem: Problem) -> tuple[jax.Array, jax.
     scores = masked(scores, visible, -jnp.inf)
     sinks = None if problem.sinks is None else problem.sinks[:, None, None]
     weights, logsumexp = _softmax(scores, sinks, visible)
-    output = swap_heads(tile.over_keys(tile.after_dropout(weights), finite(problem.value, key_ids)))
+    output = swap_heads(
+        tile.over_keys(tile.after_dropout(weights), finite(problem.value, is_real_key))
+    )
     # The selects keep these queries' cotangents, which may be NaN, from the keys they do not see.
     by_query = lax.stop_gradient(swap_heads(logsumexp))
     output = jnp.where(jnp.isnan(by_query), by_query, output)
-    return masked(output, (ids != 0)[:, None, None]), logsumexp[..., 0].T
+    return masked(output, is_real[:, None, None]), logsumexp[..., 0].T
 
 
 def _weights(

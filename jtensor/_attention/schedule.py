@@ -6,7 +6,7 @@ share a group, so the work follows the live tiles, however they are spread.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -101,6 +101,20 @@ def in_blocks(array: jax.Array, axis: int, size: Size, fill: int) -> jax.Array:
     return padded.reshape(replace_size(array.shape, axis, blocks, size))
 
 
+def ranges_of_blocks(visibility: Visibility, size: Size) -> tuple[jax.Array, jax.Array]:
+    """The first and the last key that any query of each block may see."""
+    first, last = (
+        in_blocks(visibility.first, -1, size, FAR),
+        in_blocks(visibility.last, -1, size, -1),
+    )
+
+    def widest(one: Any, other: Any) -> tuple[jax.Array, jax.Array]:
+        return lax.min(one[0], other[0]), lax.max(one[1], other[1])
+
+    # Together they compile to one kernel on CPU, and apart to four.
+    return lax.reduce((first, last), (as_position(FAR), as_position(-1)), widest, [first.ndim - 1])
+
+
 class Places(NamedTuple):
     """Blocks of queries, as a loop takes them."""
 
@@ -133,8 +147,7 @@ class Schedule(NamedTuple):
 
     @classmethod
     def of_ranges(cls, visibility: Visibility, tiling: Tiling) -> "Schedule":
-        first = in_blocks(visibility.first, -1, tiling.queries, FAR).min(-1).ravel()
-        last = in_blocks(visibility.last, -1, tiling.queries, -1).max(-1).ravel()
+        first, last = map(jnp.ravel, ranges_of_blocks(visibility, tiling.queries))
         size = as_position(tiling.keys)
         first = lax.div(first, size)
         return cls(first, masked(lax.div(last, size) - first + 1, last >= 0))

@@ -10,7 +10,7 @@ from jtensor._arguments.shapes import is_symbolic
 from jtensor._arguments.types import Size
 from jtensor._attention.pair_functions import values_at
 from jtensor._attention.problem import Pairwise, Problem
-from jtensor._attention.schedule import Tiling, block_count, in_blocks
+from jtensor._attention.schedule import Tiling, block_count, in_blocks, ranges_of_blocks
 from jtensor._attention.visibility import FAR, POSITION, as_position
 from jtensor._numerics.closures import Closure
 from jtensor._numerics.mapping import most_steps, over_rows, varying_like
@@ -56,8 +56,7 @@ def _of_function(problem: Problem, mask: Closure) -> jax.Array:
     cells = 1 if is_symbolic(in_cell) else math.isqrt(_STEP_PAIRS // in_cell)
     cells = min(max(cells, 1), _STEP_CELLS)
     side = cells * _CELL
-    first = in_blocks(problem.visibility.first, -1, side, FAR).min(-1)
-    last = in_blocks(problem.visibility.last, -1, side, -1).max(-1)
+    first, last = ranges_of_blocks(problem.visibility, side)
 
     def positions(block: jax.Array, size: Size) -> jax.Array:
         """The overhang repeats the last position."""

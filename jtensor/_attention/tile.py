@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from jtensor._arguments.casts import convert
@@ -89,9 +90,9 @@ def swap_heads(array: jax.Array) -> jax.Array:
     return array.swapaxes(-3, -2)
 
 
-def finite(array: jax.Array, ids: jax.Array) -> jax.Array:
+def finite(array: jax.Array, is_real: jax.Array) -> jax.Array:
     """An operand with the heads first, and with zeros for padding and what is not finite."""
-    return swap_heads(masked(_zero_unless_finite(array), (ids != 0)[:, None, None]))
+    return swap_heads(masked(_zero_unless_finite(array), is_real[:, None, None]))
 
 
 @jax.custom_jvp
@@ -108,12 +109,16 @@ def nan_unless_finite(array: jax.Array) -> jax.Array:
     return lax.stop_gradient(array - array)
 
 
-def start_softmax(sinks: jax.Array, width: int) -> Softmax:
-    """A running softmax that has seen only these scores, which are ``-inf`` for no sink."""
+def start_softmax(block: Problem, width: int, dtype: np.dtype) -> Softmax:
+    """A running softmax that has seen only the sinks."""
+    (queries, heads), sinks = block.query.shape[:2], block.sinks
     # A finite maximum keeps inf - inf out of a tile in which a query sees nothing.
-    row_max = jnp.maximum(sinks, jnp.finfo(sinks.dtype).min)
-    output = jnp.zeros_like(sinks, shape=(*sinks.shape[:-1], width))
-    return Softmax(output, row_max, jnp.exp(sinks - row_max))
+    row_max = lax.full((heads, queries, 1), jnp.finfo(dtype).min, dtype)
+    row_sum = lax.full_like(row_max, 0)
+    if sinks is not None:
+        row_max = jnp.maximum(row_max, sinks[:, None, None])
+        row_sum = jnp.exp(sinks[:, None, None] - row_max)
+    return Softmax(lax.full((heads, queries, width), 0, dtype), row_max, row_sum)
 
 
 def forward_query(block: Problem, multiply: Multiplier) -> jax.Array:
@@ -134,7 +139,7 @@ def update_softmax(state: Softmax, query: jax.Array, tile: Tile) -> Softmax:
     scores = lax.optimization_barrier(scores)
     row_max = jnp.maximum(state.row_max, scores.max(-1, keepdims=True))
     weights, rescale = jnp.exp(scores - row_max), jnp.exp(state.row_max - row_max)
-    value = finite(value, tile.problem.visibility.key_ids)
+    value = finite(value, tile.problem.visibility.key_ids != 0)
     return Softmax(
         state.output * rescale + tile.over_keys(tile.after_dropout(weights), value),
         row_max,
@@ -142,32 +147,25 @@ def update_softmax(state: Softmax, query: jax.Array, tile: Tile) -> Softmax:
     )
 
 
-class Queries(NamedTuple):
-    """What the backward pass needs of a block of queries."""
-
-    query: jax.Array
-    d_output: jax.Array
-    row_max: jax.Array
-    log_sum: jax.Array
-    nans: jax.Array
-    """NaN for a query whose result or cotangent is not finite, and 0 for the others."""
-    delta: jax.Array
-
-    @classmethod
-    def of(cls, block: Problem, given: Cotangents, multiply: Multiplier) -> "Queries":
-        query, d_output = (
-            finite(each, block.visibility.ids).astype(multiply.dtype)
-            for each in (block.query, given.d_output)
-        )
-        row_max, inverse_sum, delta = (each.T[..., None] for each in given[1:])
-        row_max, log_sum = (masked(x, jnp.isfinite(x)) for x in (row_max, -jnp.log(inverse_sum)))
-        return cls(query, d_output, row_max, log_sum, nan_unless_finite(inverse_sum), delta)
+def backward_operands(
+    block: Problem, given: Cotangents, multiply: Multiplier
+) -> tuple[jax.Array, Cotangents]:
+    """The queries and their cotangents as `tile_gradients` takes them."""
+    query, d_output = (
+        finite(each, block.visibility.last >= 0).astype(multiply.dtype)
+        for each in (block.query, given.d_output)
+    )
+    return query, Cotangents(d_output, *(each.T[..., None] for each in given[1:]))
 
 
-def tile_gradients(tile: Tile, queries: Queries, wanted: tuple[bool, ...]) -> list[jax.Array]:
+def tile_gradients(
+    tile: Tile, query: jax.Array, given: Cotangents, wanted: tuple[bool, ...]
+) -> list[jax.Array]:
     """Recompute a tile, for the gradients of those of its problem's leaves that are wanted."""
-    problem, (query, d_output, row_max, log_sum, nans, delta) = tile.problem, queries
-    key, value = (finite(each, problem.visibility.key_ids) for each in (problem.key, problem.value))
+    problem, (d_output, row_max, inverse_sum, delta) = tile.problem, given
+    key, value = (
+        finite(each, problem.visibility.key_ids != 0) for each in (problem.key, problem.value)
+    )
     leaves, tree = jax.tree.flatten(problem)
     # Query, key and value are the first leaves. JAX differentiates the scores for the others.
     parameters = {index: leaves[index] for index in range(3, len(leaves)) if wanted[index]}
@@ -178,9 +176,11 @@ def tile_gradients(tile: Tile, queries: Queries, wanted: tuple[bool, ...]) -> li
 
     products = tile.by_pair(query, key)
     scores, pull_back, visible = jax.vjp(scores_of, products, parameters, has_aux=True)
-    weights = jnp.exp(masked(scores + nans, visible, -jnp.inf) - row_max - log_sum)
+    exponentials = jnp.exp(masked(scores, visible, -jnp.inf) - row_max)
+    has_weight = exponentials != 0  # Cheaper to work out again than what is visible.
+    weights = masked(exponentials * inverse_sum, has_weight)
     d_weights = tile.after_dropout(tile.by_pair(d_output, value))
-    d_products, d_parameters = pull_back(weights * masked(d_weights - delta, weights != 0))
+    d_products, d_parameters = pull_back(weights * masked(d_weights - delta, has_weight))
     d_operands = [
         swap_heads(tile.over_keys(d_products, key)),
         swap_heads(tile.over_queries(d_products, query)),

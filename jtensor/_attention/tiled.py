@@ -1,12 +1,12 @@
 """The back end in plain XLA: one pass over the live tiles forward, and another backward."""
 
+import functools
 import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from jtensor._arguments.dtypes import working_dtype
@@ -16,8 +16,8 @@ from jtensor._attention.recomputing import Passes
 from jtensor._attention.schedule import cpu_tilings, parallel_tiling
 from jtensor._attention.sparsity import live_cells
 from jtensor._attention.tile import (
-    Queries,
     Tile,
+    backward_operands,
     forward_query,
     start_softmax,
     swap_heads,
@@ -35,41 +35,42 @@ _LARGE_TILE_COST = 0.55
 
 
 def _with_best_loop(
-    run: Callable[[Loop], Result], problem: Problem, multiply: Multiplier
+    run: Callable[..., Result], problem: Problem, multiply: Multiplier, *operands: Any
 ) -> Result:
-    """Call ``run`` with the loop whose tiles suit the backend and the batch."""
-    (length, heads), keys = problem.query.shape[-3:-1], problem.key.shape[-3]
-    devices = devices_sharing(*jax.tree.leaves(problem))
+    """Call ``run(loop, *operands)`` with the loop whose tiles suit the backend and the batch."""
+    # It needs jax.extend, which takes as long to import as the rest of jtensor.
+    from jtensor._numerics.primitives import tuned_for_platform
 
-    def in_parallel(multiply: Multiplier, devices: int) -> Result:
-        tiling = parallel_tiling(problem.rows, length, keys, heads, devices)
-        return run(Loop(problem, multiply, tiling))
+    rows, (length, heads) = problem.rows, problem.query.shape[-3:-1]
+    keys, key_heads = problem.key.shape[-3:-1]
+    devices, is_manual = (
+        devices_sharing(*jax.tree.leaves(problem)),
+        jax.sharding.get_abstract_mesh().manual_axes,
+    )
 
-    def on_accelerator() -> Result:
-        # Rows that only jit's in_shardings spreads show no mesh, and must stay where they are too.
-        shows_mesh = devices > 1 or jax.sharding.get_abstract_mesh().manual_axes
-        return in_parallel(multiply, devices if shows_mesh else jax.device_count())
-
-    def on_cpu() -> Result:
-        tuned = multiply.for_cpu()
-        if devices > 1:
-            return in_parallel(tuned, devices)
-        tilings = cpu_tilings(
-            problem.rows, length, keys, problem.key.shape[-2], problem.hints.is_sparse
-        )
-        loops = [Loop(problem, tuned, each) for each in tilings]
+    def on_one_cpu(problem: Problem, *operands: Any) -> Result:
+        tilings = cpu_tilings(rows, length, keys, key_heads, problem.hints.is_sparse)
+        loops = [Loop(problem, multiply.for_cpu(), each) for each in tilings]
         if len(loops) == 1:
-            return run(*loops)
+            return run(*loops, *operands)
         small, large = loops
         is_cheaper = _LARGE_TILE_COST * large.live_pairs() < small.live_pairs()
-        return lax.cond(is_cheaper, lambda: run(large), lambda: run(small))
+        return lax.cond(is_cheaper, lambda: run(large, *operands), lambda: run(small, *operands))
 
-    # Inlined late, a loop is optimised once for all of a model's layers. JAX 0.10 cannot ask for
-    # that, and XLA aborts on it in a program that it partitions.
-    inline: Any = False
-    if hasattr(jax, "Inline") and devices == jax.device_count() == 1:
-        inline = jax.Inline.XLA_LATE
-    return lax.platform_dependent(cpu=jax.jit(on_cpu, inline=inline), default=on_accelerator)
+    def on_platform(on_cpu: bool, problem: Problem, *operands: Any) -> Result:
+        if on_cpu and devices == 1:
+            # Inlined late, a loop is optimised once for all of a model's layers. JAX 0.10 cannot
+            # ask for that, and XLA aborts on it in a program that it partitions.
+            inline: Any = False
+            if hasattr(jax, "Inline") and jax.device_count() == 1:
+                inline = jax.Inline.XLA_LATE
+            return jax.jit(on_one_cpu, inline=inline)(problem, *operands)
+        # Rows that only jit's in_shardings spreads show no mesh, and must stay where they are too.
+        spread = devices if devices > 1 or is_manual else jax.device_count()
+        tiling = parallel_tiling(rows, length, keys, heads, spread)
+        return run(Loop(problem, multiply.for_cpu() if on_cpu else multiply, tiling), *operands)
+
+    return tuned_for_platform(on_platform, problem, *operands)
 
 
 def _forward(problem: Problem, multiply: Multiplier) -> Softmax:
@@ -81,10 +82,7 @@ def _forward_loop(loop: Loop) -> Softmax:
     width, dtype = problem.value.shape[-1], multiply.sum_dtype
 
     def start(block: Problem) -> tuple[jax.Array, Softmax]:
-        queries, heads = block.query.shape[:2]
-        sinks = np.full(heads, -np.inf, dtype) if block.sinks is None else block.sinks
-        sinks = lax.broadcast_in_dim(sinks, (heads, queries, 1), (0,))
-        return forward_query(block, multiply), start_softmax(sinks, width)
+        return forward_query(block, multiply), start_softmax(block, width, dtype)
 
     def visit(query: jax.Array, state: Softmax, tile: Tile) -> tuple[Softmax, Parts]:
         return update_softmax(state, query, tile), [None] * len(state)
@@ -103,10 +101,16 @@ def _forward_loop(loop: Loop) -> Softmax:
 def _backward(
     problem: Problem, multiply: Multiplier, cotangents: Cotangents, wanted: tuple[bool, ...]
 ) -> list[jax.Array]:
-    return _with_best_loop(lambda loop: _backward_loop(loop, cotangents, wanted), problem, multiply)
+    # A query with NaN gets the least maximum. Then exactly the pairs that it sees have an
+    # exponential other than 0, and pass the NaN on.
+    least = jnp.finfo(multiply.sum_dtype).min
+    given = cotangents._replace(
+        row_max=masked(cotangents.row_max, ~jnp.isnan(cotangents.inverse_sum), least)
+    )
+    return _with_best_loop(functools.partial(_backward_loop, wanted), problem, multiply, given)
 
 
-def _backward_loop(loop: Loop, cotangents: Cotangents, wanted: tuple[bool, ...]) -> list[Any]:
+def _backward_loop(wanted: tuple[bool, ...], loop: Loop, cotangents: Cotangents) -> list[Any]:
     lane_axes = loop.lanes.ndim
     leaves, axes = (
         list(itertools.compress(jax.tree.leaves(tree), wanted))
@@ -114,13 +118,13 @@ def _backward_loop(loop: Loop, cotangents: Cotangents, wanted: tuple[bool, ...])
     )
 
     # The state is the block's gradients for the arrays that do not run over keys.
-    def start(block: Problem, *given: jax.Array) -> tuple[Queries, list[Any]]:
+    def start(block: Problem, *given: jax.Array) -> tuple[Any, list[Any]]:
         cut = itertools.compress(jax.tree.structure(loop.problem).flatten_up_to(block), wanted)
         sums = jax.tree.map(lambda x: jnp.zeros_like(x, working_dtype(x.dtype)), list(cut))
-        return Queries.of(block, Cotangents(*given), loop.multiply), sums
+        return backward_operands(block, Cotangents(*given), loop.multiply), sums
 
-    def visit(queries: Queries, sums: list[Any], tile: Tile) -> tuple[list[Any], list[Any]]:
-        pairs = list(zip(sums, tile_gradients(tile, queries, wanted), strict=True))
+    def visit(operands: Any, sums: list[Any], tile: Tile) -> tuple[list[Any], list[Any]]:
+        pairs = list(zip(sums, tile_gradients(tile, *operands, wanted), strict=True))
         return (
             [None if total is None else total + part.astype(total.dtype) for total, part in pairs],
             [part if total is None else None for total, part in pairs],

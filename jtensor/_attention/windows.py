@@ -123,7 +123,9 @@ class Window:
             problem,
             axes_of(problem),
         )
-        visibility = part.visibility.of_queries(self.is_own("q"))
+        visibility = part.visibility._replace(
+            last=masked(part.visibility.last, self.is_own("q"), -1)
+        )
         if has_keys:  # Without the barrier, XLA would work this out again for every query.
             key_ids = lax.optimization_barrier(masked(visibility.key_ids, self.is_own("k")))
             visibility = visibility._replace(key_ids=key_ids)

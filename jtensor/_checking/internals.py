@@ -33,6 +33,9 @@ EquationPath = tuple[core.JaxprEqn, ...]
 
 # Walking and running jaxprs
 
+OWN_CALL = "jtensor_call"
+"""The name of jtensor's own primitives that stand for their ``jaxpr``."""
+
 
 def descendants(path: EquationPath) -> Iterator[EquationPath]:
     """An equation and all those in its nested jaxprs."""
@@ -188,7 +191,7 @@ def call_body(equation: core.JaxprEqn, operands: Values) -> tuple[Any, Values] |
         counts = params["const_lengths"]
         constants = operands[counts.matvec + counts.vecmat :][: counts.solve]
         return params["jaxprs"].solve, [*constants, *operands[sum(counts) :]]
-    if primitive.name == "map_tokens":  # jtensor's own.
+    if primitive.name == OWN_CALL:
         return jax.make_jaxpr(lambda: primitive.impl(*operands, **params))(), []
     atoms = [*equation.invars, *equation.outvars]
     if not hides_body(equation) or any(atom.aval.is_high for atom in atoms):

@@ -14,6 +14,7 @@ from jtensor._numerics.addressing import read_across
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.jaxprs import has_gradient, only_of, scattered
 from jtensor._numerics.mapping import varying_like, varying_over
+from jtensor._numerics.primitives import tuned_for_platform
 
 # Elements of a chunk's largest intermediate: what a CPU's cache holds, and what keeps an
 # accelerator busy.
@@ -69,18 +70,12 @@ def loop_over_chunks(
     Arrays have one axis of positions. Sums and their cotangents have one axis of ``examples``,
     each of which owns an equal run of positions.
     """
-    operands = varying_like(operands, where)
 
-    def loop(size: Size) -> Outputs:
+    def loop(on_cpu: bool, operands: Operands, where: jax.Array, cotangents: list[Any]) -> Outputs:
+        size = _chunk_size(plan, where.size, _CPU_ELEMENTS if on_cpu else _ACCELERATOR_ELEMENTS)
         return _loop(plan, wanted, operands, where, cotangents, examples, size)
 
-    on_cpu, elsewhere = (
-        _chunk_size(plan, where.size, elements)
-        for elements in (_CPU_ELEMENTS, _ACCELERATOR_ELEMENTS)
-    )
-    if on_cpu == elsewhere:
-        return loop(on_cpu)
-    return lax.platform_dependent(cpu=lambda: loop(on_cpu), default=lambda: loop(elsewhere))
+    return tuned_for_platform(loop, varying_like(operands, where), where, cotangents)
 
 
 def _chunk_size(plan: Plan, positions: Size, elements: int) -> int:

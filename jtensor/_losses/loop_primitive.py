@@ -5,53 +5,15 @@ surrounding ``vmap`` maps over.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.extend import core
-from jax.interpreters import ad, batching, mlir
 
 from jtensor._losses.chunks import Operands, Outputs, Plan
 from jtensor._losses.sharding import Call, free_axes, run_on_devices
-from jtensor._numerics.jaxprs import only_of
 from jtensor._numerics.mapping import shared_mesh
-
-
-def call_primitive(
-    evaluate: Callable[..., Any], jvp: Callable[..., Any], batch: Callable[..., Any]
-) -> core.Primitive:
-    """A primitive whose ``jaxpr`` gives its types, and shows `checked` the checks inside.
-
-    ``batch`` returns results with the examples on axis 0.
-    """
-    primitive = core.Primitive("map_tokens")
-
-    def batch_if_mapped(_axis: Any, leaves: Any, axes: Any, **params: Any) -> tuple[Any, Any]:
-        if all(axis is None for axis in axes):
-            results = primitive.bind(*leaves, **params)
-            return results, [None] * len(results)
-        results = batch(leaves, axes, **params)
-        return results, [0] * len(results)
-
-    primitive.multiple_results = True
-    primitive.def_impl(evaluate)
-    primitive.def_effectful_abstract_eval(lambda *_, jaxpr, **__: (jaxpr.out_avals, jaxpr.effects))
-    mlir.register_lowering(primitive, mlir.lower_fun(evaluate, multiple_results=True))
-    ad.primitive_jvps[primitive] = jvp
-    batching.fancy_primitive_batchers[primitive] = batch_if_mapped
-    return primitive
-
-
-def evaluate_jaxpr(*leaves: Any, jaxpr: Any, **_: Any) -> list[Any]:
-    return core.jaxpr_as_fun(jaxpr)(*leaves)
-
-
-def jvp_of(function: Callable[..., Any], primals: Any, tangents: Any) -> tuple[Any, Any]:
-    wanted = [type(each) is not ad.Zero for each in tangents]
-    partial, chosen = only_of(function, primals, wanted)
-    return jax.jvp(partial, chosen, only_of(function, tangents, wanted)[1])
+from jtensor._numerics.primitives import call_primitive, evaluate_jaxpr
 
 
 # Without a jit of its own, JAX 0.10 compiles the loop anew for every eager gradient.
@@ -81,10 +43,6 @@ def _evaluate(*leaves: Any, jaxpr: Any, call: Call, has_all_axes: bool) -> list[
     return jax.tree.leaves(run_on_devices(call, *leaves))
 
 
-def _jvp(primals: Any, tangents: Any, **params: Any) -> tuple[Any, Any]:
-    return jvp_of(functools.partial(_evaluate, **params), primals, tangents)
-
-
 def _batch(leaves: Any, axes: Any, *, call: Call, **_: Any) -> list[Any]:
     pairs = zip(leaves, axes, strict=True)
     in_front = [leaf if axis is None else jnp.moveaxis(leaf, axis, 0) for leaf, axis in pairs]
@@ -92,4 +50,4 @@ def _batch(leaves: Any, axes: Any, *, call: Call, **_: Any) -> list[Any]:
     return jax.tree.leaves(_bind(call._replace(vmaps=(is_mapped, *call.vmaps)), in_front))
 
 
-_loop = call_primitive(_evaluate, _jvp, _batch)
+_loop = call_primitive(_evaluate, None, _batch)

@@ -18,11 +18,12 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from jtensor._arguments.shapes import is_symbolic
 from jtensor._losses.chunks import Operands, Plan
-from jtensor._losses.loop_primitive import call_primitive, evaluate_jaxpr, jvp_of, run_loop
+from jtensor._losses.loop_primitive import run_loop
 from jtensor._losses.per_position import PerPosition, constants_as_arrays
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.jaxprs import has_gradient
 from jtensor._numerics.mapping import varying_like
+from jtensor._numerics.primitives import call_primitive, evaluate_jaxpr, jvp_of
 
 
 def map_chunks(plan: Plan, operands: Operands, where: jax.Array, factor: jax.Array) -> list[Any]:
