@@ -21,8 +21,8 @@ from jtensor._checking.indices import index_input
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
 from jtensor._kernels import kernel
-from jtensor._numerics.closures import Closure, closure_of
-from jtensor._numerics.mapping import varying_like
+from jtensor._tracing.closures import Closure, closure_of
+from jtensor._tracing.mapping import varying_like
 
 PairFunction: TypeAlias = Callable[[jax.Array, jax.Array, jax.Array, jax.Array], Any]
 """A function of ``(row, head, i, j)``."""

@@ -30,14 +30,14 @@ from jtensor._attention.tiled import TILED
 from jtensor._attention.visibility import POSITION, query_offset, visibility_of
 from jtensor._checking.poison import poisoned
 from jtensor._kernels import kernel
-from jtensor._numerics.closures import Closure
-from jtensor._numerics.mapping import varying_like
 from jtensor._numerics.mixed_precision import (
     Multiplier,
     as_precision,
     common_float,
     multiplier_for,
 )
+from jtensor._tracing.closures import Closure
+from jtensor._tracing.mapping import varying_like
 
 Implementation: TypeAlias = Literal["auto", "tiled", "dense", "hopper"]
 _BACKENDS = {"tiled": TILED, "dense": DENSE, "hopper": HOPPER}

@@ -13,8 +13,8 @@ from jtensor._attention.recomputing import RESIDUALS
 from jtensor._attention.tile import Tile, finite, nan_unless_finite, swap_heads
 from jtensor._cpu.choosing import on_cpu
 from jtensor._numerics.elementwise import masked
-from jtensor._numerics.mapping import over_rows
 from jtensor._numerics.mixed_precision import Multiplier
+from jtensor._tracing.mapping import over_rows
 
 
 def _attend(problem: Problem, multiply: Multiplier) -> tuple[jax.Array, jax.Array]:
@@ -36,7 +36,7 @@ def _attend_row(multiply: Multiplier, problem: Problem) -> tuple[jax.Array, jax.
     scores += (of_query[..., None] + of_key[:, None]).astype(scores.dtype)
     scores = masked(scores, visible, -jnp.inf)
     sinks = None if problem.sinks is None else problem.sinks[:, None, None]
-    weights, logsumexp = _softmax(scores, sinks, visible)
+    weights, logsumexp = _softmax(scores, sinks)
     output = swap_heads(
         tile.over_keys(tile.after_dropout(weights), finite(problem.value, is_real_key))
     )
@@ -46,35 +46,33 @@ def _attend_row(multiply: Multiplier, problem: Problem) -> tuple[jax.Array, jax.
     return masked(output, is_real[:, None, None]), logsumexp[..., 0].T
 
 
-def _weights(
-    scores: jax.Array, sinks: jax.Array | None, visible: jax.Array
-) -> tuple[jax.Array, ...]:
+def _weights(scores: jax.Array, sinks: jax.Array | None) -> tuple[jax.Array, ...]:
     """The weights of the keys and of the sink, and the log-sum-exp."""
     sinks = jnp.full((1, 1, 1), -jnp.inf, scores.dtype) if sinks is None else sinks
-    row_max = jnp.maximum(scores.max(-1, keepdims=True), sinks)
-    row_max = lax.stop_gradient(jnp.maximum(row_max, jnp.finfo(scores.dtype).min))
-    of_keys, of_sink = jnp.exp(scores - row_max), jnp.exp(sinks - row_max)
-    row_sum = of_keys.sum(-1, keepdims=True) + of_sink
+    least = jnp.finfo(scores.dtype).min
+    row_max = lax.stop_gradient(
+        jnp.maximum(jnp.maximum(scores.max(-1, keepdims=True), sinks), least)
+    )
+    # A hidden pair gets 0 even in a row of NaN, whose gradient would reach the key otherwise.
+    shift = masked(row_max, jnp.isfinite(row_max), least)
+    of_keys, of_sink = jnp.exp(scores - shift), jnp.exp(sinks - shift)
+    row_sum = of_keys.sum(-1, keepdims=True) + of_sink + nan_unless_finite(row_max)
     is_empty = row_sum == 0
     row_sum = masked(row_sum, ~is_empty, 1)
-    # A hidden pair gets 0 even in a row of NaN, whose gradient would reach the key otherwise.
-    of_keys = masked(of_keys * (1 / row_sum), visible)
     logsumexp = masked(row_max + jnp.log(row_sum), ~is_empty, -jnp.inf)
-    return of_keys, of_sink / row_sum, logsumexp
+    return masked(of_keys * (1 / row_sum), of_keys != 0), of_sink / row_sum, logsumexp
 
 
 @jax.custom_jvp
-def _softmax(
-    scores: jax.Array, sinks: jax.Array | None, visible: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    weights, _, logsumexp = _weights(scores, sinks, visible)
+def _softmax(scores: jax.Array, sinks: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+    weights, _, logsumexp = _weights(scores, sinks)
     return weights, logsumexp
 
 
 @_softmax.defjvp
 def _softmax_jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
     """Needs only the weights, where JAX's own derivative would keep the exponentials too."""
-    (d_scores, d_sinks, _), (weights, of_sink, logsumexp) = tangents, _weights(*primals)
+    (d_scores, d_sinks), (weights, of_sink, logsumexp) = tangents, _weights(*primals)
     weights, of_sink = checkpoint_name(weights, RESIDUALS), checkpoint_name(of_sink, RESIDUALS)
     d_logsumexp = (weights * d_scores).sum(-1, keepdims=True)
     if d_sinks is not None:

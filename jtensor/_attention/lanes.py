@@ -9,7 +9,7 @@ from jax import lax
 
 from jtensor._arguments.shapes import replace_size
 from jtensor._arguments.types import Shape
-from jtensor._numerics.mapping import over_rows
+from jtensor._tracing.mapping import over_rows
 
 
 class Lanes:

@@ -14,8 +14,8 @@ from jtensor._attention.schedule import Places, Schedule, Tiling, block_count
 from jtensor._attention.sparsity import live_tiles
 from jtensor._attention.tile import Tile
 from jtensor._attention.windows import Window
-from jtensor._numerics.mapping import over_rows, varying_like
 from jtensor._numerics.mixed_precision import Multiplier
+from jtensor._tracing.mapping import over_rows, varying_like
 
 Parts = list[jax.Array | None]
 """What to add to each total, or None to leave it alone."""
@@ -64,7 +64,7 @@ class Loop:
         def start(window: Window, problem: Problem, *by_query: jax.Array) -> tuple[Any, Any]:
             block = window.cut(problem)
             prepared, state = work.start(block, *(window.read(each, "qh") for each in by_query))
-            return prepared, varying_like(state, block)
+            return prepared, varying_like(state, block.query)
 
         def visit(window: Window, problem: Problem, prepared: Any, state: Any) -> tuple[Any, Parts]:
             corner = window.first_head(problem.query.shape[-2]), window.key_start
@@ -83,7 +83,7 @@ class Loop:
             def take_step(rank: jax.Array, carried: Any) -> Any:
                 places = Places.unpacked(packed)  # Outside, each field would cost a kernel.
                 windows = Window.at(places, tiling, *self._lengths)
-                key_blocks = lanes.map(lambda *each: Schedule.key_block(*each, rank))
+                key_blocks = lanes.map(lambda schedule, places: schedule.key_block(places, rank))
                 tiles = windows.with_keys(key_blocks(self._schedule, places), rank < places.tiles)
                 state, parts = self._in_tiles(visit, tiles, [self.problem], prepared, carried[0])
                 return state, lanes.map(add)(tiles, carried[1], parts)

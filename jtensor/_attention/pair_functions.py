@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from jtensor._attention.visibility import POSITION
-from jtensor._numerics.closures import Closure
-from jtensor._numerics.mapping import varying_like
+from jtensor._tracing.closures import Closure
+from jtensor._tracing.mapping import varying_like
 
 
 # Inlined into a kernel, its equations would lose their source lines on JAX 0.10.

@@ -1,16 +1,17 @@
 """One description of a call to `attention`, which every back end is given."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 
 from jtensor._arguments.types import Shape
 from jtensor._attention.dropout import Dropout
 from jtensor._attention.visibility import Visibility
-from jtensor._numerics.closures import Closure
 from jtensor._numerics.mixed_precision import Multiplier
+from jtensor._tracing.closures import Closure
 
 Pairwise: TypeAlias = jax.Array | Closure
 """A mask or a bias: an array ``[..., heads, length, key_length]``, or a function of one pair."""
@@ -93,3 +94,8 @@ class Backend(NamedTuple):
     """Gives the output, in any float dtype, and the log-sum-exp. It is differentiable."""
     unsupported: Callable[[Problem, Multiplier], str | None] = lambda _problem, _multiply: None
     """Why it cannot serve a call, as the end of a sentence that starts with its name."""
+
+
+def wanted_leaves(problem: Problem, wanted: tuple[bool, ...]) -> list[Any]:
+    """Those of a problem's leaves whose flag is set."""
+    return list(itertools.compress(jax.tree.leaves(problem), wanted))

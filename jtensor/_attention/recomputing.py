@@ -11,10 +11,11 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
-from jtensor._attention.problem import Cotangents, Problem, Softmax
+from jtensor._attention.problem import Cotangents, Problem, Softmax, wanted_leaves
 from jtensor._attention.tile import nan_unless_finite
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.mixed_precision import Multiplier
+from jtensor._tracing.leaves import Wanted, scattered
 
 RESIDUALS = "attention"
 """The name by which a remat policy knows what the backward pass keeps."""
@@ -45,10 +46,7 @@ def _attend_and_keep(passes: Passes, multiply: Multiplier, marked: Any) -> tuple
     problem = custom_vjp_primal_tree_values(marked)
     softmax = _forward(passes, multiply, problem)
     softmax = jax.tree.map(lambda each: checkpoint_name(each, RESIDUALS), softmax)
-    # Residuals must be arrays, so the structure says which leaves need a gradient.
-    leaves = jax.tree.leaves(marked, is_leaf=lambda each: hasattr(each, "perturbed"))
-    perturbed = [() if leaf.perturbed else None for leaf in leaves]
-    return _results(softmax), (problem, softmax, perturbed)
+    return _results(softmax), (problem, softmax, Wanted.of(marked))
 
 
 def _pull_back(passes: Passes, multiply: Multiplier, kept: Any, cotangents: Any) -> tuple[Problem]:
@@ -64,14 +62,14 @@ def _pull_back(passes: Passes, multiply: Multiplier, kept: Any, cotangents: Any)
     inverse_sum = 1 / masked(row_sum, row_sum != 0, 1)
     given = Cotangents(d_output, row_max, inverse_sum + nan_unless_finite(delta), delta)
 
-    leaves, tree = jax.tree.flatten(problem)
-    flags = jax.tree.unflatten(tree, [each is not None for each in perturbed])
+    tree = jax.tree.structure(problem)
+    flags = jax.tree.unflatten(tree, perturbed.flags)
     wanted = tuple(jax.tree.leaves(flags._replace(sinks=None if flags.sinks is None else False)))
-    found = iter(_backward(passes, multiply, wanted, problem, given))
-    pairs = zip(leaves, wanted, strict=True)
-    gradients = jax.tree.unflatten(
-        tree, [next(found).astype(x.dtype) if on else None for x, on in pairs]
-    )
+    found = _backward(passes, multiply, wanted, problem, given)
+    found = [
+        each.astype(x.dtype) for each, x in zip(found, wanted_leaves(problem, wanted), strict=True)
+    ]
+    gradients = jax.tree.unflatten(tree, scattered(found, wanted))
     if flags.sinks:
         weights = jnp.exp(jnp.expand_dims(problem.sinks, -2) - row_max) * inverse_sum
         gradients = gradients._replace(sinks=-masked(weights * delta, row_sum != 0).sum(-2))

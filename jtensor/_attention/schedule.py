@@ -16,6 +16,7 @@ from jtensor._arguments.shapes import is_symbolic, replace_size
 from jtensor._arguments.types import Shape, Size
 from jtensor._attention.visibility import FAR, POSITION, Visibility, as_position
 from jtensor._numerics.elementwise import masked
+from jtensor._numerics.mixed_precision import Multiplier
 
 # Scores in a step on an accelerator: enough to hide the launch of its kernels.
 _STEP_SCORES = 2**25
@@ -23,6 +24,8 @@ _STEP_SCORES = 2**25
 _FEW_QUERIES = 16
 # Beyond this length, sequences may be long enough to repay compiling a second size of tile.
 _LONG_ROW = 1024
+# If a product's left side is transposed, earlier releases widen it and spread it over the cores.
+_HAS_FAST_SMALL_PRODUCTS = jax.__version_info__ >= (0, 11)
 
 
 class Tiling(NamedTuple):
@@ -50,13 +53,21 @@ def cpu_tilings(
     def tiling(most_queries: int, most_keys: int) -> Tiling:
         return Tiling(_block(length, most_queries), _block(keys, most_keys), (1,) * len(rows), 1)
 
-    small = tiling(64, 64)._replace(head_parts=1 if is_symbolic(key_heads) else key_heads)
+    small = tiling(64, 64)
+    if _HAS_FAST_SMALL_PRODUCTS and not is_symbolic(key_heads):
+        small = small._replace(head_parts=key_heads)
     if is_symbolic(length) or is_symbolic(keys):
         return [small]
     large = tiling(512 if length >= _LONG_ROW else 256, 256)
     if not is_sparse or length <= _FEW_QUERIES:
         return [large]
     return [small, large] if min(length, keys) > _LONG_ROW else [small]
+
+
+def cpu_multiplier(multiply: Multiplier, length: Size) -> Multiplier:
+    """Keep bfloat16 only where the products repay rounding the weights to it."""
+    is_faster = _HAS_FAST_SMALL_PRODUCTS and not _at_most(length, _FEW_QUERIES)
+    return multiply.for_cpu() if is_faster else multiply.for_cpu().widened()
 
 
 def parallel_tiling(rows: Shape, length: Size, keys: Size, heads: Size, devices: int) -> Tiling:

@@ -12,8 +12,8 @@ from jtensor._attention.pair_functions import values_at
 from jtensor._attention.problem import Pairwise, Problem
 from jtensor._attention.schedule import Tiling, block_count, in_blocks, ranges_of_blocks
 from jtensor._attention.visibility import FAR, POSITION, as_position
-from jtensor._numerics.closures import Closure
-from jtensor._numerics.mapping import most_steps, over_rows, varying_like
+from jtensor._tracing.closures import Closure
+from jtensor._tracing.mapping import most_steps, over_rows, varying_like
 
 _CELL = 64
 # A function is evaluated on about this many pairs at a time, and on squares of at most 8 cells.

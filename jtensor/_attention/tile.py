@@ -16,11 +16,12 @@ from jax import lax
 
 from jtensor._arguments.casts import convert
 from jtensor._attention.pair_functions import values_in_tile
-from jtensor._attention.problem import Cotangents, Pairwise, Problem, Softmax
+from jtensor._attention.problem import Cotangents, Pairwise, Problem, Softmax, wanted_leaves
 from jtensor._attention.visibility import POSITION
-from jtensor._numerics.closures import Closure
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.mixed_precision import Multiplier
+from jtensor._tracing.closures import Closure
+from jtensor._tracing.leaves import only_of, scattered
 
 
 class Tile(NamedTuple):
@@ -159,32 +160,29 @@ def backward_operands(
 
 
 def tile_gradients(
-    tile: Tile, query: jax.Array, given: Cotangents, wanted: tuple[bool, ...]
+    tile: Tile, operands: tuple[jax.Array, Cotangents], wanted: tuple[bool, ...]
 ) -> list[jax.Array]:
     """Recompute a tile, for the gradients of those of its problem's leaves that are wanted."""
-    problem, (d_output, row_max, inverse_sum, delta) = tile.problem, given
+    problem, (query, (d_output, row_max, inverse_sum, delta)) = tile.problem, operands
     key, value = (
         finite(each, problem.visibility.key_ids != 0) for each in (problem.key, problem.value)
     )
     leaves, tree = jax.tree.flatten(problem)
-    # Query, key and value are the first leaves. JAX differentiates the scores for the others.
-    parameters = {index: leaves[index] for index in range(3, len(leaves)) if wanted[index]}
 
-    def scores_of(products: jax.Array, parameters: dict[int, jax.Array]) -> Any:
-        merged = [parameters.get(index, leaf) for index, leaf in enumerate(leaves)]
-        return tile._replace(problem=jax.tree.unflatten(tree, merged)).scores(products)
+    def scores_of(products: jax.Array, *leaves: jax.Array) -> Any:
+        return tile._replace(problem=jax.tree.unflatten(tree, leaves)).scores(products)
 
-    products = tile.by_pair(query, key)
-    scores, pull_back, visible = jax.vjp(scores_of, products, parameters, has_aux=True)
+    partial, chosen = only_of(scores_of, [tile.by_pair(query, key), *leaves], (True, *wanted))
+    scores, pull_back, visible = jax.vjp(partial, *chosen, has_aux=True)
     exponentials = jnp.exp(masked(scores, visible, -jnp.inf) - row_max)
     has_weight = exponentials != 0  # Cheaper to work out again than what is visible.
     weights = masked(exponentials * inverse_sum, has_weight)
     d_weights = tile.after_dropout(tile.by_pair(d_output, value))
-    d_products, d_parameters = pull_back(weights * masked(d_weights - delta, has_weight))
-    d_operands = [
-        swap_heads(tile.over_keys(d_products, key)),
-        swap_heads(tile.over_queries(d_products, query)),
-        swap_heads(tile.over_queries(tile.after_dropout(weights), d_output)),
-    ]
-    gradients = dict(enumerate(d_operands)) | d_parameters
-    return [gradients[index] for index, flag in enumerate(wanted) if flag]
+    d_products, *d_leaves = pull_back(weights * masked(d_weights - delta, has_weight))
+    # The scores depend on query, key and value only through the products.
+    gradients = jax.tree.unflatten(tree, scattered(d_leaves, wanted, leaves))._replace(
+        query=swap_heads(tile.over_keys(d_products, key)),
+        key=swap_heads(tile.over_queries(d_products, query)),
+        value=swap_heads(tile.over_queries(tile.after_dropout(weights), d_output)),
+    )
+    return wanted_leaves(gradients, wanted)

@@ -1,7 +1,6 @@
 """The back end in plain XLA: one pass over the live tiles forward, and another backward."""
 
 import functools
-import itertools
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,9 +10,9 @@ from jax import lax
 
 from jtensor._arguments.dtypes import working_dtype
 from jtensor._attention.loop import Loop, Parts, Pass
-from jtensor._attention.problem import Backend, Cotangents, Problem, Softmax
+from jtensor._attention.problem import Backend, Cotangents, Problem, Softmax, wanted_leaves
 from jtensor._attention.recomputing import Passes
-from jtensor._attention.schedule import cpu_tilings, parallel_tiling
+from jtensor._attention.schedule import cpu_multiplier, cpu_tilings, parallel_tiling
 from jtensor._attention.sparsity import live_cells
 from jtensor._attention.tile import (
     Tile,
@@ -26,8 +25,8 @@ from jtensor._attention.tile import (
 )
 from jtensor._attention.windows import axes_of
 from jtensor._numerics.elementwise import masked
-from jtensor._numerics.mapping import devices_sharing
 from jtensor._numerics.mixed_precision import Multiplier
+from jtensor._tracing.mapping import devices_sharing
 
 Result = TypeVar("Result")
 # On CPU, what a pair costs in a large tile, as a share of its cost in a small one.
@@ -39,18 +38,17 @@ def _with_best_loop(
 ) -> Result:
     """Call ``run(loop, *operands)`` with the loop whose tiles suit the backend and the batch."""
     # It needs jax.extend, which takes as long to import as the rest of jtensor.
-    from jtensor._numerics.primitives import tuned_for_platform
+    from jtensor._tracing.primitives import tuned_for_platform
 
     rows, (length, heads) = problem.rows, problem.query.shape[-3:-1]
     keys, key_heads = problem.key.shape[-3:-1]
-    devices, is_manual = (
-        devices_sharing(*jax.tree.leaves(problem)),
-        jax.sharding.get_abstract_mesh().manual_axes,
-    )
+    devices = devices_sharing(*jax.tree.leaves(problem))
+    is_manual = bool(jax.sharding.get_abstract_mesh().manual_axes)
+    for_cpu = cpu_multiplier(multiply, length)
 
     def on_one_cpu(problem: Problem, *operands: Any) -> Result:
         tilings = cpu_tilings(rows, length, keys, key_heads, problem.hints.is_sparse)
-        loops = [Loop(problem, multiply.for_cpu(), each) for each in tilings]
+        loops = [Loop(problem, for_cpu, each) for each in tilings]
         if len(loops) == 1:
             return run(*loops, *operands)
         small, large = loops
@@ -68,7 +66,7 @@ def _with_best_loop(
         # Rows that only jit's in_shardings spreads show no mesh, and must stay where they are too.
         spread = devices if devices > 1 or is_manual else jax.device_count()
         tiling = parallel_tiling(rows, length, keys, heads, spread)
-        return run(Loop(problem, multiply.for_cpu() if on_cpu else multiply, tiling), *operands)
+        return run(Loop(problem, for_cpu if on_cpu else multiply, tiling), *operands)
 
     return tuned_for_platform(on_platform, problem, *operands)
 
@@ -111,20 +109,19 @@ def _backward(
 
 
 def _backward_loop(wanted: tuple[bool, ...], loop: Loop, cotangents: Cotangents) -> list[Any]:
-    lane_axes = loop.lanes.ndim
-    leaves, axes = (
-        list(itertools.compress(jax.tree.leaves(tree), wanted))
-        for tree in (loop.problem, axes_of(loop.problem))
-    )
+    lane_axes, problem = loop.lanes.ndim, loop.problem
+    leaves, axes = wanted_leaves(problem, wanted), wanted_leaves(axes_of(problem), wanted)
 
     # The state is the block's gradients for the arrays that do not run over keys.
     def start(block: Problem, *given: jax.Array) -> tuple[Any, list[Any]]:
-        cut = itertools.compress(jax.tree.structure(loop.problem).flatten_up_to(block), wanted)
-        sums = jax.tree.map(lambda x: jnp.zeros_like(x, working_dtype(x.dtype)), list(cut))
+        sums = [
+            None if "k" in names else jnp.zeros_like(part, working_dtype(part.dtype))
+            for part, names in zip(wanted_leaves(block, wanted), axes, strict=True)
+        ]
         return backward_operands(block, Cotangents(*given), loop.multiply), sums
 
-    def visit(operands: Any, sums: list[Any], tile: Tile) -> tuple[list[Any], list[Any]]:
-        pairs = list(zip(sums, tile_gradients(tile, *operands, wanted), strict=True))
+    def visit(operands: Any, sums: list[Any], tile: Tile) -> tuple[list[Any], Parts]:
+        pairs = list(zip(sums, tile_gradients(tile, operands, wanted), strict=True))
         return (
             [None if total is None else total + part.astype(total.dtype) for total, part in pairs],
             [part if total is None else None for total, part in pairs],

@@ -11,7 +11,7 @@ from jtensor._arguments.casts import saturate
 from jtensor._arguments.shapes import is_symbolic, require_broadcasts_to
 from jtensor._arguments.types import Data, Shape, Size
 from jtensor._numerics.elementwise import masked
-from jtensor._numerics.mapping import over_rows
+from jtensor._tracing.mapping import over_rows
 
 POSITION = np.dtype("int32")
 # Beyond any row's end, and small enough that an offset and a window add up within int32.

@@ -18,6 +18,8 @@ from jtensor._attention.schedule import Places, Tiling
 from jtensor._attention.visibility import FAR, POSITION, as_position
 from jtensor._numerics.elementwise import masked
 
+UNCUT = object()
+
 
 def axes_of(problem: Problem) -> Any:
     """The names of each array's axes."""
@@ -116,10 +118,10 @@ class Window:
         return lax.scatter_add(total, corners, part, numbers, mode="promise_in_bounds")
 
     def cut(self, problem: Problem) -> Problem:
-        """The tile's own problem. Without keys, the arrays that run over them are None."""
+        """The tile's own problem. Without keys, the arrays that run over them are `UNCUT`."""
         has_keys = self.key_start is not None
         part = jax.tree.map(
-            lambda array, axes: self.read(array, axes) if has_keys or "k" not in axes else None,
+            lambda array, axes: self.read(array, axes) if has_keys or "k" not in axes else UNCUT,
             problem,
             axes_of(problem),
         )

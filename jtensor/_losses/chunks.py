@@ -12,9 +12,9 @@ from jtensor._arguments.shapes import index_dtype, is_symbolic
 from jtensor._arguments.types import Shape, Size
 from jtensor._numerics.addressing import read_across
 from jtensor._numerics.elementwise import masked
-from jtensor._numerics.jaxprs import has_gradient, only_of, scattered
-from jtensor._numerics.mapping import varying_like, varying_over
-from jtensor._numerics.primitives import tuned_for_platform
+from jtensor._tracing.leaves import has_gradient, only_of, scattered
+from jtensor._tracing.mapping import varying_like, varying_over
+from jtensor._tracing.primitives import tuned_for_platform
 
 # Elements of a chunk's largest intermediate: what a CPU's cache holds, and what keeps an
 # accelerator busy.
@@ -103,7 +103,8 @@ def _loop(
     positions = where.shape[0]
     index = index_dtype(positions + size)
     end, count = jnp.asarray(positions, index), where.sum(dtype=index)
-    counted_first = lax.sort(jnp.where(where, lax.iota(index, positions), end), is_stable=False)
+    # XLA's CPU backend has a quick routine only for the stable sort.
+    counted_first = lax.sort(jnp.where(where, lax.iota(index, positions), end), is_stable=True)
     shared_count = len(wanted) - len(operands.arrays)
 
     def evaluate(step: jax.Array) -> tuple[Outputs, jax.Array, jax.Array]:

@@ -11,6 +11,7 @@ from jax.custom_derivatives import custom_vjp_primal_tree_values
 from jtensor._arguments.shapes import is_symbolic
 from jtensor._losses.class_scores import Terms, token_losses
 from jtensor._numerics.addressing import read_across
+from jtensor._numerics.elementwise import masked
 from jtensor._numerics.mixed_precision import Multiplier, per_backend
 
 # From here on, the faster product repays copying the hidden states.
@@ -35,6 +36,19 @@ class LinearLoss:
         # In full width the stored exponentials become the gradient, so they cost no memory.
         recompute = self.multiply.dtype != logits.dtype
         return [token_losses(logits, labels, self.terms, recompute)]
+
+
+def all_logits(
+    multiply: Multiplier,
+    hidden: jax.Array,
+    weight: jax.Array,
+    bias: jax.Array | None,
+    counted: jax.Array,
+) -> jax.Array:
+    """The last layer at every position, of which only the counted ones reach a gradient."""
+    hidden = masked(hidden, jnp.broadcast_to(counted[..., None], hidden.shape))
+    logits = _product(multiply.widened(), "...d,vd->...v", hidden, weight)
+    return logits if bias is None else logits + jnp.broadcast_to(bias, logits.shape)
 
 
 def _product(multiply: Multiplier, axes: str, x: jax.Array, y: jax.Array) -> jax.Array:

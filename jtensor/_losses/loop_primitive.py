@@ -12,8 +12,8 @@ import jax.numpy as jnp
 
 from jtensor._losses.chunks import Operands, Outputs, Plan
 from jtensor._losses.sharding import Call, free_axes, run_on_devices
-from jtensor._numerics.mapping import shared_mesh
-from jtensor._numerics.primitives import call_primitive, evaluate_jaxpr
+from jtensor._tracing.mapping import shared_mesh
+from jtensor._tracing.primitives import call_primitive, evaluate_jaxpr
 
 
 # Without a jit of its own, JAX 0.10 compiles the loop anew for every eager gradient.

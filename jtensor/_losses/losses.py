@@ -18,7 +18,7 @@ from jtensor._arguments.dtypes import (
 from jtensor._arguments.errors import error
 from jtensor._arguments.lists import as_integers
 from jtensor._arguments.options import as_choice
-from jtensor._arguments.shapes import as_int, index_dtype, require_broadcasts_to
+from jtensor._arguments.shapes import as_int, index_dtype, is_symbolic, require_broadcasts_to
 from jtensor._arguments.types import ArrayLike, Data, Integers, IntLike, Operand, Size
 from jtensor._checking.indices import index_input, is_below
 from jtensor._checking.poison import poisoned
@@ -26,11 +26,14 @@ from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
 from jtensor._kernels import Spec, kernel
 from jtensor._losses.class_scores import Terms, token_losses, weighted, weights_of
-from jtensor._losses.linear_loss import LinearLoss
+from jtensor._losses.linear_loss import LinearLoss, all_logits
 from jtensor._losses.map_tokens import Reduction, position_spec
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.mixed_precision import common_float, multiplier_for
 from jtensor._ops.classes import is_nonnegative, is_share
+
+# Up to this many, multiplying a position costs less than picking it out.
+_FEW_CLASSES = 16
 
 
 def cross_entropy(
@@ -106,8 +109,8 @@ def linear_cross_entropy(
 
     .. math:: \ell = \operatorname{cross\_entropy}(h W^\top + b,\ \mathit{labels})
 
-    The counted positions are multiplied a chunk at a time, and the others not at all. For any
-    other loss of the logits, use :func:`map_tokens`.
+    The counted positions are multiplied a chunk at a time, and with more than 16 classes the others
+    not at all. For any other loss of the logits, use :func:`map_tokens`.
 
     Args:
         hidden: The layer's input :math:`h`, of shape ``[..., width]``.
@@ -261,6 +264,12 @@ def _mean_factor(labels: jax.Array, class_weights: jax.Array | None, dtype: np.d
     return masked(1 / masked(total, total != 0, 1), total != 0)
 
 
+def _reduced(losses: jax.Array, labels: jax.Array, terms: Terms, reduction: str) -> jax.Array:
+    if reduction == "mean":
+        return weighted(_mean_factor(labels, terms.class_weights, losses.dtype), losses.sum())
+    return losses if reduction == "none" else losses.sum()
+
+
 @kernel(layout="... classes, ..., classes -> ...")
 def _cross_entropy(
     logits: jax.Array,
@@ -276,10 +285,7 @@ def _cross_entropy(
     dtype = working_dtype(logits.dtype)
     labels = _counted(labels, mask, ignore_index, logits.shape[-1])
     terms = _converted(terms._replace(class_weights=class_weights), dtype)
-    losses = token_losses(logits, labels, terms)
-    if reduction == "mean":
-        return weighted(_mean_factor(labels, terms.class_weights, dtype), losses.sum())
-    return losses if reduction == "none" else losses.sum()
+    return _reduced(token_losses(logits, labels, terms), labels, terms, reduction)
 
 
 @kernel(layout="... width, classes width, classes, ..., classes -> ...")
@@ -309,6 +315,11 @@ def _linear_cross_entropy(
         bias = convert(bias, dtype)
     labels = _counted(labels, mask, ignore_index, classes)
     terms = _converted(terms._replace(class_weights=class_weights), dtype)
+    if not is_symbolic(classes) and classes <= _FEW_CLASSES:
+        logits = all_logits(
+            multiply, convert(hidden, dtype), convert(weight, dtype), bias, labels >= 0
+        )
+        return _reduced(token_losses(logits, labels, terms), labels, terms, reduction)
     function = LinearLoss(
         convert(weight, multiply.dtype), convert(weight, dtype).T, bias, terms, multiply
     )

@@ -15,9 +15,9 @@ from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import as_size, is_symbolic
 from jtensor._arguments.types import ArrayLike, Data, IntLike, Size
 from jtensor._kernels import Spec, kernel, spec_of
-from jtensor._numerics.closures import Closure, closure_of
-from jtensor._numerics.mapping import varying_axes, varying_over
 from jtensor._ops import reductions
+from jtensor._tracing.closures import Closure, closure_of
+from jtensor._tracing.mapping import varying_axes, varying_over
 
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 
@@ -115,7 +115,7 @@ def _is_key(value: Any) -> bool:
 
 
 def _trace(fn: Callable[..., Any], tree: Any, leaves: list[Data], where: Data) -> Closure:
-    from jtensor._numerics.jaxprs import unsharded_type  # jax.extend is slow to import.
+    from jtensor._tracing.jaxprs import unsharded_type  # jax.extend is slow to import.
 
     def as_result(value: Any) -> jax.Array:
         if isinstance(value, jax.Array | np.ndarray | np.generic | int | float | complex):

@@ -10,7 +10,7 @@ from jax import lax
 from jtensor._arguments.dtypes import FLOAT32, NARROW_FLOATS
 from jtensor._arguments.types import Shape
 from jtensor._losses.chunks import Operands
-from jtensor._numerics.closures import Closure
+from jtensor._tracing.closures import Closure
 
 
 @jax.tree_util.register_dataclass

@@ -17,7 +17,7 @@ from jtensor._arguments.placement import mesh_axes
 from jtensor._arguments.shapes import replace_size
 from jtensor._arguments.types import Shape
 from jtensor._losses.chunks import Operands, Outputs, Plan, loop_over_chunks
-from jtensor._numerics.mapping import shared_mesh, varying_over
+from jtensor._tracing.mapping import shared_mesh, varying_over
 
 
 class Call(NamedTuple):

@@ -21,9 +21,9 @@ from jtensor._losses.chunks import Operands, Plan
 from jtensor._losses.loop_primitive import run_loop
 from jtensor._losses.per_position import PerPosition, constants_as_arrays
 from jtensor._numerics.elementwise import masked
-from jtensor._numerics.jaxprs import has_gradient
-from jtensor._numerics.mapping import varying_like
-from jtensor._numerics.primitives import call_primitive, evaluate_jaxpr, jvp_of
+from jtensor._tracing.leaves import Wanted, has_gradient
+from jtensor._tracing.mapping import varying_like
+from jtensor._tracing.primitives import call_primitive, evaluate_jaxpr, jvp_of
 
 
 def map_chunks(plan: Plan, operands: Operands, where: jax.Array, factor: jax.Array) -> list[Any]:
@@ -88,24 +88,19 @@ def _assumed_cotangent(
 
 def _forward(plan: Plan, *marked: Any) -> tuple[list[Any], Any]:
     operands, where, factor = custom_vjp_primal_tree_values(marked)
-    flags = jax.tree.leaves(marked[0], lambda each: hasattr(each, "perturbed"))
-    wanted = tuple(
-        each.perturbed and has_gradient(each.value) and leaf not in plan.read_only
-        for leaf, each in enumerate(flags)
-    )
-    assumed = _assumed_cotangent(plan, wanted, operands, where, factor)
-    # As a pytree, so that it stays static among the residuals.
-    structure = [() if each else None for each in wanted]
+    flags = enumerate(Wanted.of(marked[0]).flags)
+    wanted = Wanted(tuple(flag and leaf not in plan.read_only for leaf, flag in flags))
+    assumed = _assumed_cotangent(plan, wanted.flags, operands, where, factor)
     if assumed is None:
-        return _results(plan, operands, where, factor), (operands, where, structure, None, None)
+        return _results(plan, operands, where, factor), (operands, where, wanted, None, None)
     cotangents = [assumed if i == plan.objective else None for i in range(len(plan.summed))]
-    results, gradients = run_loop(plan, wanted, operands, where, cotangents)
-    return results, (operands, where, structure, assumed, gradients)
+    results, gradients = run_loop(plan, wanted.flags, operands, where, cotangents)
+    return results, (operands, where, wanted, assumed, gradients)
 
 
 def _backward(plan: Plan, residuals: Any, cotangents: list[Any]) -> tuple[Operands, None, None]:
-    operands, where, structure, assumed, formed = residuals
-    wanted, shared = tuple(each is not None for each in structure), _shared_count(operands)
+    operands, where, chosen, assumed, formed = residuals
+    wanted, shared = chosen.flags, _shared_count(operands)
     given: list[Any] = [
         None if isinstance(c, SymbolicZero) or not has_gradient(c) else c for c in cotangents
     ]

@@ -21,7 +21,7 @@ from jtensor._cpu.copies import copy_bits
 from jtensor._cpu.reducing import reduce_together
 from jtensor._numerics.accumulating import add_floats
 from jtensor._numerics.addressing import Indexer, is_inside
-from jtensor._numerics.mapping import varying_like
+from jtensor._tracing.mapping import varying_like
 
 
 def take(indexer: Indexer, x: jax.Array, indices: jax.Array, poison: bool) -> jax.Array:

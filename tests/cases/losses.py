@@ -1,5 +1,7 @@
 """The losses. Many positions, which take several chunks, are tested in ``losses/``."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,8 +17,8 @@ def labels(rng, shape, _dtype):
     )
 
 
-def head(rng, shape, dtype):
-    return signed(rng, (3, shape[-1]), dtype)
+def head(rng, shape, dtype, classes=3):
+    return signed(rng, (classes, shape[-1]), dtype)
 
 
 def cross_entropy(z, y):
@@ -39,8 +41,9 @@ loss = {"kinds": FLOATS, "dtypes": "full"}
 CASES = [
     case(jt.cross_entropy, cross_entropy, signed, labels, call=lambda f, z, y: f(z, y, reduction="none"), plain=plain_cross_entropy, **loss),
     case(jt.cross_entropy, lambda z, y: cross_entropy(z, y).sum() / max((y >= 0).sum(), 1), signed, labels, rowwise=False, label="mean", **loss),
-    case(jt.linear_cross_entropy, lambda h, w, y: cross_entropy(h @ w.T / 4, y), signed, head, labels, call=lambda f, h, w, y: f(h, w / 4, y, reduction="none"), reverse_only=True,
+    case(jt.linear_cross_entropy, lambda h, w, y: cross_entropy(h @ w.T / 4, y), signed, head, labels, call=lambda f, h, w, y: f(h, w / 4, y, reduction="none"),
          plain=lambda h, w, y: plain_cross_entropy(h @ (w / 4).T, y), timed_shapes=((1001, 257), (256, 1024), (8192, 32)), **loss),
+    case(jt.linear_cross_entropy, lambda h, w, y: cross_entropy(h @ w.T / 4, y), signed, functools.partial(head, classes=17), labels, call=lambda f, h, w, y: f(h, w / 4, y, reduction="none"), reverse_only=True, label="in-chunks", **loss),
     case(jt.map_tokens, lambda z, y: np.where(y >= 0, np.sin(z).sum(1), 0), signed, labels, call=lambda f, z, y: f(sum_of_sines, z, where=y >= 0), reverse_only=True,
          plain=lambda z, y: jnp.where(y >= 0, jax.vmap(sum_of_sines)(z), 0), **loss),
 ]

@@ -240,6 +240,16 @@ def test_inside_transformations(loss, name):
     assert_all_close(found, jax.jit(transform(defined))(HEAD, LABELS), 1e-4)
 
 
+def test_a_head_with_few_classes_ignores_what_does_not_count():
+    head, labels = (HEAD[0], HEAD[1][:5], HEAD[2][:5]), np.where(LABELS < 0, LABELS, LABELS % 5)
+    spoiled = (np.where(labels[..., None] < 0, np.float32("nan"), head[0]), *head[1:])
+    found, wanted = (
+        jax.jit(jax.value_and_grad(loss))(arrays, labels, label_smoothing=0.1)
+        for loss, arrays in ((linear, spoiled), (from_logits, head))
+    )
+    assert_all_close(found, wanted)
+
+
 def test_forward_mode_of_the_linear_loss_raises():
     with pytest.raises(TypeError, match="forward-mode"):
         jax.jvp(lambda head: linear(head, LABELS), (HEAD,), (HEAD,))

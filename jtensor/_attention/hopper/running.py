@@ -12,7 +12,7 @@ from jax.interpreters import mlir
 
 from jtensor._attention.hopper.layout import Kernel, Operands, Results, in_kernel_layout
 from jtensor._attention.hopper.sharding import on_each_device
-from jtensor._numerics.mapping import varying_like
+from jtensor._tracing.mapping import varying_like
 
 
 def run(kernel: Kernel, wanted: Results, operands: Operands) -> Results:

@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from jtensor._arguments.errors import ArgumentTypeError, error
-from jtensor._numerics.mapping import varying_axes
+from jtensor._tracing.mapping import varying_axes
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Closure:
     program: _Program = field(metadata={"static": True})
 
     def __call__(self, *arguments: Any) -> Any:
-        from jtensor._numerics import jaxprs  # jax.extend is slow to import.
+        from jtensor._tracing import jaxprs  # jax.extend is slow to import.
 
         inputs, mesh = [*self.constants, *jax.tree.leaves(arguments)], self.program.mesh
         traced = [each.aval for each in self.jaxpr.invars]
@@ -66,7 +66,7 @@ class Closure:
 
 def closure_of(function: Callable[..., Any], *arguments: Any, source: Any = None) -> Closure:
     """Trace ``function``, which may wrap a user's ``source``, for arrays or their types."""
-    from jtensor._numerics.jaxprs import fingerprint  # jax.extend is slow to import.
+    from jtensor._tracing.jaxprs import fingerprint  # jax.extend is slow to import.
 
     # A new wrapper each time: JAX caches traces by function, and would reuse stale constants.
     closed, results = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)

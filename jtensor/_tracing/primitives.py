@@ -9,7 +9,7 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
 from jtensor._checking.internals import OWN_CALL
-from jtensor._numerics.jaxprs import only_of
+from jtensor._tracing.leaves import only_of
 
 
 def call_primitive(
@@ -59,13 +59,13 @@ def tuned_for_platform(form: Callable[..., Any], *operands: Any) -> Any:
     leaves, tree = jax.tree.flatten(operands)
 
     def flat_form(on_cpu: bool, *leaves: Any) -> Any:
-        return form(on_cpu, *tree.unflatten(leaves))
+        return form(on_cpu, *jax.tree.unflatten(tree, leaves))
 
     traced_for_cpu = jax.default_backend() == "cpu"
     trace = jax.make_jaxpr(functools.partial(flat_form, traced_for_cpu), return_shape=True)
     jaxpr, results = trace(*leaves)
     flat = _tuned.bind(*leaves, jaxpr=jaxpr, form=flat_form, traced_for_cpu=traced_for_cpu)
-    return jax.tree.structure(results).unflatten(flat)
+    return jax.tree.unflatten(jax.tree.structure(results), flat)
 
 
 def _for_platform(on_cpu: bool, *leaves: Any, jaxpr: Any, form: Any, traced_for_cpu: bool) -> Any:

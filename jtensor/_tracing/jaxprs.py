@@ -19,14 +19,11 @@ from jtensor._arguments.dtypes import FLOAT32, NARROW_FLOATS
 from jtensor._arguments.errors import error
 from jtensor._checking import internals
 from jtensor._checking.internals import Values, all_equations, bind, is_jaxpr
-from jtensor._numerics.mapping import varying_over
+from jtensor._tracing.leaves import Wanted, has_gradient, only_of, scattered
+from jtensor._tracing.mapping import varying_over
 
 Axes = frozenset[Any]
 _CUSTOM_DERIVATIVES = (primitives.custom_jvp_call_p, primitives.custom_vjp_call_p)
-
-
-def has_gradient(array: Any) -> bool:
-    return jnp.issubdtype(array.dtype, jnp.inexact)
 
 
 def fingerprint(jaxpr: Any) -> Hashable:
@@ -91,24 +88,6 @@ def _trace_vjp(function: Callable[..., Values], inputs: Values, wanted: Sequence
         return jax.vjp(partial, *chosen)[1](cotangents)
 
     return jax.make_jaxpr(gradients)(inputs, jax.make_jaxpr(floats)(*inputs).out_avals)
-
-
-def only_of(
-    function: Callable[..., Any], arguments: Values, wanted: Sequence[bool]
-) -> tuple[Callable[..., Any], Values]:
-    """``function`` with all but the wanted arguments fixed, and those arguments."""
-
-    def partial(*chosen: Any) -> Any:
-        pairs = zip(scattered(chosen, wanted), arguments, strict=True)
-        return function(*(fixed if given is None else given for given, fixed in pairs))
-
-    return partial, [each for each, is_wanted in zip(arguments, wanted, strict=True) if is_wanted]
-
-
-def scattered(values: Values, places: Sequence[bool]) -> list[Any]:
-    """The values in the places that hold True, and None in the others."""
-    remaining = iter(values)
-    return [next(remaining) if is_taken else None for is_taken in places]
 
 
 def gains_from_rewriting(jaxpr: Any) -> bool:
@@ -244,10 +223,10 @@ def _custom_vjp(equation: core.JaxprEqn, varying: Axes, operands: Values) -> Val
 
     def forward(*marked: Any) -> Any:
         primals = custom_vjp_primal_tree_values(marked)
-        return function(*primals), (primals, [() if each.perturbed else None for each in marked])
+        return function(*primals), (primals, Wanted.of(marked))
 
     def backward(residuals: Any, cotangents: Values) -> tuple[Any, ...]:
-        primals, wanted = residuals[0], [each is not None for each in residuals[1]]
+        primals, wanted = residuals[0], residuals[1].flags
         with equation.ctx.manager:
             program = _trace_vjp(original, types, wanted)
         given = [
