@@ -35,7 +35,7 @@ def add_at(indexer: Indexer, x: jax.Array, indices: jax.Array, values: jax.Array
     if _is_sparse(indexer, x, indices):
         return _add_sparsely(indexer, x, indices, values)
     if KIND[x.dtype] == INTEGER:
-        return add_integers(indexer, x, indices, values, indexer.as_rows(indices).shape[-1])
+        return _add_integers(indexer, x, indices, values)
     return convert(add_floats(indexer, widened(x), indices, values), x.dtype), None
 
 
@@ -133,10 +133,9 @@ def _slots_by_table(rows: jax.Array, sample: jax.Array, size: int) -> jax.Array:
     return jnp.where(is_inside(rows, size), end - 1 - lax.rem(random, jnp.maximum(count, 1)), -1)
 
 
-def add_integers(
-    indexer: Indexer, x: jax.Array, indices: jax.Array, values: jax.Array, most: Size
-) -> Wrapped:
-    """Add at most ``most`` values to each element. One flag covers the whole result."""
+def _add_integers(indexer: Indexer, x: jax.Array, indices: jax.Array, values: jax.Array) -> Wrapped:
+    """One flag says whether the whole result fits."""
+    most = indexer.as_rows(indices).shape[-1]
 
     def all_fit(x: jax.Array, indices: jax.Array, values: jax.Array) -> jax.Array:
         def add_up(digits: list[jax.Array]) -> list[jax.Array]:

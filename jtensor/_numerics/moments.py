@@ -31,18 +31,14 @@ _SCALE = 2.0**-40
 _SHORT = 2**13
 
 
-def average(
-    add_up: AddUp, values: jax.Array, count: jax.Array, *positions: jax.Array, fuse: bool = False
-) -> jax.Array:
-    """``add_up(values, *positions) / count`` in the working dtype, for a count of at least 1.
-
-    With ``fuse``, the sums must broadcast against the values.
-    """
-    return _average(add_up, fuse, values, count, *positions)
-
-
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _average(add_up: AddUp, fuse: bool, *operands: jax.Array) -> jax.Array:
+def average(add_up: AddUp, fuse: bool, *operands: jax.Array) -> jax.Array:
+    """``add_up(values, *positions) / count`` for the operands ``values, count, *positions``.
+
+    The count is at least 1, and the result has the working dtype. With ``fuse``, the sums must
+    broadcast against the values.
+    """
+
     def plain(values: jax.Array, count: jax.Array, *positions: jax.Array) -> jax.Array:
         return _divide(add_up(widened(values), *positions), count)
 
@@ -64,13 +60,13 @@ def _average(add_up: AddUp, fuse: bool, *operands: jax.Array) -> jax.Array:
     return with_shortcut(finite, lambda means, *_: means, redo_overflows, means, *operands)
 
 
-@_average.defjvp
+@average.defjvp
 def _average_jvp(
     add_up: AddUp, fuse: bool, primals: Any, tangents: Any
 ) -> tuple[jax.Array, jax.Array]:
     _, count, *positions = primals
     total = add_up(widened(tangents[0]), *positions)
-    return _average(add_up, fuse, *primals), total / _broadcast_like(count, total)
+    return average(add_up, fuse, *primals), total / _broadcast_like(count, total)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))

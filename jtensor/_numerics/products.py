@@ -41,35 +41,28 @@ def float_product(x: jax.Array, y: jax.Array, precision: Any) -> jax.Array:
     return (chunks.sum(-3) + rest).reshape(shape)
 
 
-def full_precision() -> lax.Precision | None:
-    """What full-width floats get, unless the user has set a default.
-
-    A CPU always multiplies in full. Asking for it makes JAX 0.12 far slower beside a vector.
-    """
-    return lax.Precision.HIGHEST if jax.default_matmul_precision.value is None else None
-
-
 def full_width_product(x: jax.Array, y: jax.Array) -> jax.Array:
-    default = functools.partial(float_product, precision=None)
-    highest = functools.partial(float_product, precision=full_precision())
+    """A product at the highest precision, unless the user has set a default."""
+    precision = lax.Precision.HIGHEST if jax.default_matmul_precision.value is None else None
+    default, highest = (functools.partial(float_product, precision=p) for p in (None, precision))
+    # A CPU always multiplies in full. Asking for it makes JAX 0.12 far slower beside a vector.
     has_vector = min(x.ndim, y.ndim) == 1 or 1 in (*x.shape[-2:], y.shape[-1])
     return on_cpu(has_vector, default, highest, x, y)
 
 
 def integer_product(x: jax.Array, y: jax.Array) -> Wrapped:
+    """Three ever costlier tests show it exact: a bound, an estimate, and a sum in three words."""
     dtype, length = x.dtype, x.shape[-1]
     word = np.dtype(f"{dtype.name.rstrip('0123456789')}{max(8 * dtype.itemsize, 32)}")
     smallest, largest = INTEGER_RANGE[dtype]
     x, y = x.astype(word), y.astype(word)
     product = jnp.matmul(x, y)
-    fits = (product >= word.type(smallest)) & (product <= word.type(largest))
-    if not is_symbolic(length) and length * max(-smallest, largest) ** 2 <= INTEGER_RANGE[word][1]:
-        return product.astype(dtype), fits
-
-    bound = largest_magnitude(x) * largest_magnitude(y) * jnp.asarray(length, FLOAT32)
-    small = surely_fits(bound, word)
-    exact = with_shortcut(small, lambda *_: jnp.ones(product.shape, bool), _is_exact, product, x, y)
-    return product.astype(dtype), fits & exact
+    fits = product.astype(dtype).astype(word) == product
+    if is_symbolic(length) or length * max(-smallest, largest) ** 2 > INTEGER_RANGE[word][1]:
+        bound = largest_magnitude(x) * largest_magnitude(y) * jnp.asarray(length, FLOAT32)
+        small, all_exact = surely_fits(bound, word), lambda *_: jnp.ones(product.shape, bool)
+        fits &= with_shortcut(small, all_exact, _is_exact, product, x, y)
+    return product.astype(dtype), fits
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))

@@ -1,5 +1,6 @@
 """Elementwise arithmetic on two operands."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -141,7 +142,7 @@ def pow(x: Operand, y: Operand) -> jax.Array:
         return poisoned(_float_pow(base, exponent, is_large_and_odd or None, dtype), *verdicts)
     wrapped = _integer_pow(base, exponent, dtype)
     if not is_all_true(wrapped[1]):
-        verdicts.append(require(_is_not_negative, [exponent], ValueError, _NEGATIVE_EXPONENT))
+        verdicts.append(require(operator.ge, [exponent], ValueError, _NEGATIVE_EXPONENT, 0))
         verdicts.append(require_no_overflow(wrapped, "{0} ** {1}", base, exponent))
     return poisoned(wrapped[0], *verdicts)
 
@@ -273,10 +274,6 @@ def _on_integers(x: jax.Array, y: jax.Array, operation: Operation, dtype: np.dty
 def _square(x: jax.Array) -> jax.Array:
     """Without `multiply`'s guard, which a square does not need, XLA sees a sum of squares."""
     return convert(jnp.square(widened(x)), x.dtype)
-
-
-def _is_not_negative(exponent: Data) -> Data:
-    return exponent >= 0
 
 
 @kernel("dtype")

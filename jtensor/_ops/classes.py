@@ -1,5 +1,6 @@
 """From scores to a class, and from a class back to a row."""
 
+import operator
 from collections.abc import Callable
 
 import jax
@@ -110,7 +111,8 @@ def categorical(
         floor, more = _option(min_p, "min_p", logits, is_share, "from 0 to 1")
         verdicts += more
     classes, largest = _categorical(logits, as_key(key), scale, mass, floor, k)
-    return poisoned(classes, *verdicts, require(_has_a_class, [largest], ValueError, _NO_CLASS))
+    has_a_class = require(operator.gt, [largest], ValueError, _NO_CLASS, -np.inf)
+    return poisoned(classes, *verdicts, has_a_class)
 
 
 def one_hot(
@@ -167,10 +169,6 @@ def is_share(values: Data) -> Data:
 
 def _is_positive_share(values: Data) -> Data:
     return (values > 0) & (values <= 1)
-
-
-def _has_a_class(largest: Data) -> Data:
-    return largest > -np.inf
 
 
 @kernel("k", layout="... classes -> ..., ...")

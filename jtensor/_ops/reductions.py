@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -115,9 +116,8 @@ def var(
     amount, fits = storable_scalar(correction, FLOAT32, "correction")
     valid = None
     if not (isinstance(correction, int | float) and correction >= 0):
-        valid = require(
-            _is_not_negative, [amount], ValueError, "correction must be 0 or more, got {0}"
-        )
+        message = "correction must be 0 or more, got {0}"
+        valid = require(operator.ge, [amount], ValueError, message, 0)
     return poisoned(_var(*arguments, amount), fits, valid, _inherited_verdict(*arguments))
 
 
@@ -194,10 +194,6 @@ def _cumulative_all(x: jax.Array, passed: jax.Array, axis: int) -> jax.Array:
     return lax.cummin(jnp.broadcast_to(passed, x.shape).astype(np.int8), axis) == 1
 
 
-def _is_not_negative(correction: Data) -> Data:
-    return correction >= 0
-
-
 def _count(x: jax.Array, mask: jax.Array | None, axes: Axes, dtype: np.dtype) -> jax.Array:
     """How many elements each result stands for."""
     size = reduced_size(x, axes)
@@ -231,7 +227,7 @@ def _mean(x: jax.Array, mask: jax.Array | None, axes: Axes, fuse: bool) -> jax.A
     count = jnp.maximum(_count(x, mask, axes, jnp.finfo(working_dtype(x.dtype)).dtype), 1)
     add_up = functools.partial(jnp.sum, axis=axes, keepdims=True)
     values = x if mask is None else masked(widened(x), mask)
-    return convert(average(add_up, values, count, fuse=fuse), x.dtype)
+    return convert(average(add_up, fuse, values, count), x.dtype)
 
 
 @reduction_kernel
