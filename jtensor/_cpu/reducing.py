@@ -17,7 +17,10 @@ from jtensor._cpu.choosing import is_large_and_unsharded, on_cpu
 def reduce_together(
     arrays: list[jax.Array], identity: Any, combine: Callable[..., jax.Array], axes: tuple[int, ...]
 ) -> list[jax.Array]:
-    """One variadic reduction. The reduced axes stay."""
+    """One variadic reduction. The reduced axes stay.
+
+    For a single array, pass it twice and use both results, or XLA makes an ordinary one of it.
+    """
     identities = [np.array(identity, each.dtype) for each in arrays]
     results = lax.reduce(arrays, identities, lambda *sides: list(map(combine, *sides)), axes)
     return [lax.expand_dims(each, axes) for each in results]

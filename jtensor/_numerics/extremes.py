@@ -42,10 +42,22 @@ def _require_real_elements(x: jax.Array, mask: jax.Array | None, axes: Axes) -> 
 def reduce_extreme(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
     """XLA's own ``max`` or ``min``, which may overlook NaN."""
     worst, combine = worst_value(values.dtype, largest), lax.max if largest else lax.min
-    if KIND[values.dtype] == INTEGER:  # Twice, as only a reduction of several arrays is vectorised.
-        return combine(*reduce_integers([values, values], worst, combine, axes))
-    initial = np.array(worst, values.dtype)
-    return (jnp.max if largest else jnp.min)(values, axes, keepdims=True, initial=initial)
+
+    def plain(values: jax.Array) -> jax.Array:
+        initial = np.array(worst, values.dtype)
+        return (jnp.max if largest else jnp.min)(values, axes, keepdims=True, initial=initial)
+
+    def in_float64(values: jax.Array) -> jax.Array:
+        with jax.enable_x64(True):
+            return plain(values.astype(np.float64)).astype(values.dtype)
+
+    if KIND[values.dtype] != INTEGER:
+        return plain(values)
+    # A CPU vectorises long rows of integers in a reduction of several arrays, and short ones never.
+    is_row = is_large_and_unsharded(values) and axes == (values.ndim - 1,)
+    if is_row and 16 <= values.shape[-1] < 64:
+        return on_cpu(values.itemsize == 4, in_float64, plain, values)
+    return combine(*reduce_integers([values, values], worst, combine, axes))
 
 
 def _reduce_keeping_nan(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
@@ -125,5 +137,6 @@ def _search(x: jax.Array, mask: jax.Array | None, axes: Axes, largest: bool) -> 
     best = reduce_extreme(masked(x, mask, worst_value(x.dtype, largest)), axes, largest)
     # NaNs move below every position, in order, so that the first of them ties.
     ranks = jnp.where(x != x, positions + lowest, positions)
-    first = reduce_extreme(masked(ranks, _is_extreme(x, mask, best), nowhere), axes, largest=False)
+    ranks = masked(ranks, _is_extreme(x, mask, best), nowhere)
+    first = lax.min(*reduce_integers([ranks, ranks], nowhere, lax.min, axes))
     return jnp.where(first == nowhere, -1, first & nowhere)

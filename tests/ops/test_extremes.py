@@ -40,3 +40,10 @@ def test_the_first_extreme_is_found(shape, dtype):
         for axis in (None, *range(x.ndim)):
             np.testing.assert_array_equal(jt.argmax(x, axis), x.argmax(axis))
         np.testing.assert_array_equal(jt.min_with_indices(x, -1), [x.min(-1), x.argmin(-1)])
+
+
+def test_short_rows_of_large_integers():
+    x = np.random.default_rng(0).integers(2**31 - 99, 2**31, (4000, 20)).astype("int32")
+    for rows in (x, ~x, x.astype("uint32") * np.uint32(2)):
+        np.testing.assert_array_equal(jt.max(rows, 1), rows.max(1))
+        np.testing.assert_array_equal(jt.argmin(rows, 1), rows.argmin(1))
