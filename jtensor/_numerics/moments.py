@@ -26,8 +26,8 @@ Moments = tuple[jax.Array, jax.Array, jax.Array]
 
 # No array has so many elements that a sum overflows after this scaling.
 _SCALE = 2.0**-40
-# float32 adds up this many equal values exactly if they have half precision, or are a few
-# roundings of a mean.
+# float32 adds up this many equal values exactly if they have few digits, as half precision and
+# the rounding error of a mean do.
 _SHORT = 2**13
 
 
@@ -83,7 +83,8 @@ def moments(
     size = reduced_size(x, axes)
     by_mean, by_max = (functools.partial(_shifted_data, axes, flag) for flag in (True, False))
     accurate = functools.partial(on_cpu, not is_symbolic(size) and size <= _SHORT, by_mean, by_max)
-    if fuse:
+    # For short rows of half precision, the test below costs more than it saves.
+    if fuse or (x.dtype in NARROW_FLOATS and size <= 256):
         return accurate(x, mask, count, divisor)
 
     floats = masked(x.astype(divisor.dtype), mask)
