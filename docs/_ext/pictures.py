@@ -75,11 +75,11 @@ def _live_corners(segments: Any, tiling: Tiling) -> list[tuple[int, int]]:
     size = len(segments)
 
     @jax.jit
-    def listed(ids: jax.Array) -> Schedule:
+    def listed(ids: jax.Array) -> tuple[jax.Array, jax.Array]:
         visibility = visibility_of(size, size, ids, ids, jnp.int32(0), causal=True, window=None)
-        return Schedule.of_ranges(visibility.narrowed_to_ids(), tiling)
+        return Schedule.of_ranges(visibility.narrowed_to_ids(), tiling).tiles(tiling)
 
-    firsts, counts, _ = jax.device_get(listed(segments))
+    firsts, counts = jax.device_get(listed(segments))
     return [
         (block * tiling.queries, key_block * tiling.keys)
         for block, (first, count) in enumerate(zip(firsts, counts, strict=True))

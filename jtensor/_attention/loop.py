@@ -1,5 +1,6 @@
 """The loops that visit the live tiles: over the blocks of queries, and then over their keys."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -43,10 +44,12 @@ class Loop:
         if problem.live_cells is not None:
             live = live_tiles(problem.live_cells, tiling, *self._lengths)
             live = lax.collapse(live, self.lanes.ndim, -1)
-            self._schedule = self.lanes.map(Schedule.restricted_to)(self._schedule, live)
+            restrict = functools.partial(Schedule.restricted_to, tiling=tiling)
+            self._schedule = self.lanes.map(restrict)(self._schedule, live)
 
     def live_pairs(self) -> jax.Array:
-        tiles = self._schedule.counts.sum().astype("float32")
+        """Only for a loop without lanes."""
+        tiles = self._schedule.tiles(self.tiling)[1].sum(dtype="float32")
         return tiles * (self.tiling.queries * self.tiling.keys)
 
     def run(
@@ -89,8 +92,10 @@ class Loop:
                 return state, lanes.map(add)(tiles, carried[1], parts)
 
             # Without the barrier, so many kernels are ready at once that XLA wakes another core.
-            packed, steps = lax.optimization_barrier(group[0]), group[1]
-            windows = Window.at(Places.unpacked(packed), tiling, *self._lengths)
+            packed = lax.optimization_barrier(group[0])
+            places = Places.unpacked(packed)
+            steps = group[1] if places.tiles.ndim else places.tiles
+            windows = Window.at(places, tiling, *self._lengths)
             prepared, state = self._in_tiles(start, windows, [self.problem, *by_query])
             first = jnp.zeros_like(steps)
             if (math.prod(rows), *blocks) == (1, 1, 1):

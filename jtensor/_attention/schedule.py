@@ -150,31 +150,34 @@ class Places(NamedTuple):
 class Schedule(NamedTuple):
     """The live tiles of one lane. The first axis counts the blocks of queries of all its rows."""
 
-    first: jax.Array
-    """The first block of keys in range."""
-    counts: jax.Array
+    first_key: jax.Array
+    last_key: jax.Array
     live_so_far: jax.Array | None = None
     """With a mask, the running count of live tiles over the blocks of keys."""
 
     @classmethod
     def of_ranges(cls, visibility: Visibility, tiling: Tiling) -> "Schedule":
-        first, last = map(jnp.ravel, ranges_of_blocks(visibility, tiling.queries))
-        size = as_position(tiling.keys)
-        first = lax.div(first, size)
-        return cls(first, masked(lax.div(last, size) - first + 1, last >= 0))
+        return cls(*map(jnp.ravel, ranges_of_blocks(visibility, tiling.queries)))
 
-    def restricted_to(self, live: jax.Array) -> "Schedule":
+    def tiles(self, tiling: Tiling) -> tuple[jax.Array, jax.Array]:
+        """The first block of keys in range, and the count of live tiles."""
+        first, last = (lax.div(each, as_position(tiling.keys)) for each in self[:2])
+        if self.live_so_far is not None:
+            return first, self.live_so_far[:, -1]
+        return first, masked(last - first + 1, self.last_key >= 0)
+
+    def restricted_to(self, live: jax.Array, tiling: Tiling) -> "Schedule":
         """Keep the tiles that are set in a mask ``[blocks of queries, blocks of keys]``."""
-        rank = lax.broadcasted_iota(POSITION, live.shape, 1) - self.first[:, None]
-        live &= (rank >= 0) & (rank < self.counts[:, None])
-        so_far = lax.cumsum(live.astype(POSITION), 1)
-        return Schedule(self.first, so_far[:, -1], so_far)
+        first, counts = self.tiles(tiling)
+        rank = lax.broadcasted_iota(POSITION, live.shape, 1) - first[:, None]
+        live &= (rank >= 0) & (rank < counts[:, None])
+        return self._replace(live_so_far=lax.cumsum(live.astype(POSITION), 1))
 
     def in_groups(self, tiling: Tiling, shape: Shape) -> Places:
         """The blocks, which form this shape, as ``[groups, group]``; groups of one have no axis."""
-        blocks = [lax.iota(POSITION, self.counts.size), self.first, self.counts]
+        blocks = [lax.iota(POSITION, self.first_key.size), *self.tiles(tiling)]
         if tiling.group > 1:
-            _, *blocks = lax.sort([-self.counts, *blocks], is_stable=False)
+            _, *blocks = lax.sort([-blocks[-1], *blocks], is_stable=False)
             # Idle blocks, which have no tiles, fill the last group.
             blocks = [in_blocks(each, 0, tiling.group, -1) for each in blocks]
         block, first, tiles = (jnp.repeat(each, tiling.head_parts, 0) for each in blocks)

@@ -43,3 +43,8 @@ def reduce_integers(
         separately,
         arrays,
     )
+
+
+def all_true(flags: jax.Array, axis: int | None = None) -> jax.Array:
+    """``flags.all(axis)``. On CPU a library reduces floats, where bools compile to four kernels."""
+    return flags.astype(np.float32).min(axis, initial=1) != 0

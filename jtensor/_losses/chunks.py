@@ -101,28 +101,33 @@ def _loop(
     size: int,
 ) -> Outputs:
     positions = where.shape[0]
-    index = index_dtype(positions + size)
-    end, count = jnp.asarray(positions, index), where.sum(dtype=index)
-    # XLA's CPU backend has a quick routine only for the stable sort.
-    counted_first = lax.sort(jnp.where(where, lax.iota(index, positions), end), is_stable=True)
+    index = index_dtype(positions + 2 * size)
+    end = jnp.asarray(positions, index)
+    # The list of counted positions, and then ``end`` to beyond the last chunk. XLA's CPU backend
+    # has a quick routine only for the stable sort.
+    listed = lax.pad(jnp.where(where, lax.iota(index, positions), end), end, [(0, 2 * size, 0)])
+    listed = lax.sort(listed, is_stable=True)
     shared_count = len(wanted) - len(operands.arrays)
 
-    def evaluate(step: jax.Array) -> tuple[Outputs, jax.Array, jax.Array]:
-        slots = step * size + lax.iota(index, size)
-        is_real = slots < count
+    def chunk_at(start: jax.Array) -> jax.Array:
+        return lax.dynamic_slice_in_dim(listed, start, size, allow_negative_indices=False)
+
+    def evaluate(start: jax.Array) -> tuple[Outputs, jax.Array, jax.Array]:
+        places = chunk_at(start)
+        is_real = places < end
         # Copies of a counted position fill the last chunk, so nothing else is ever evaluated.
-        chosen = _take(counted_first, masked(slots, is_real))
-        example = chosen // jnp.asarray(positions // jax.core.max_dim(examples, 1), index)
+        chosen = jnp.where(is_real, places, places[0])
+        example = lax.div(chosen, jnp.asarray(positions // jax.core.max_dim(examples, 1), index))
         chunk_cotangents = [
             None if each is None else _real(_take(each, example if summed else chosen), is_real)
             for each, summed in zip(cotangents, plan.summed, strict=True)
         ]
         chunk = operands._replace(arrays=[_take(each, chosen) for each in operands.arrays])
         outputs = _value_and_gradients(chunk, wanted, chunk_cotangents)
-        return outputs, jnp.where(is_real, chosen, end), example
+        return outputs, places, example
 
-    def add_chunk(step: jax.Array, state: Outputs) -> Outputs:
-        outputs, places, example = run_chunk(step)
+    def add_chunk(start: jax.Array, state: Outputs) -> Outputs:
+        outputs, places, example = run_chunk(start)
 
         def write(buffer: jax.Array, values: jax.Array) -> jax.Array:
             return buffer.at[places].set(values.astype(buffer.dtype), mode="drop")
@@ -147,7 +152,7 @@ def _loop(
 
     # Traced once, for both the types of the loop's state and its body.
     run_chunk = jax.jit(evaluate, inline=True)
-    first = jnp.zeros_like(count)
+    first = jnp.zeros_like(listed, shape=())
     traced, structure = jax.make_jaxpr(run_chunk, return_shape=True)(first)
     types = jax.tree.unflatten(jax.tree.structure(structure), traced.out_avals)[0]
     initial = Outputs(
@@ -160,7 +165,11 @@ def _loop(
             for each, leaf in zip(types.gradients, jax.tree.leaves(operands), strict=True)
         ],
     )
-    final = lax.fori_loop(first, (count + size - 1) // size, add_chunk, initial)
+    _, final = lax.while_loop(
+        lambda carried: chunk_at(carried[0])[0] < end,
+        lambda carried: (carried[0] + size, add_chunk(*carried)),
+        (first, initial),
+    )
     results = zip(final.results, types.results, plan.summed, strict=True)
     return final._replace(
         results=[each if summed else each.astype(like.dtype) for each, like, summed in results]

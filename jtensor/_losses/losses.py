@@ -24,6 +24,7 @@ from jtensor._checking.indices import index_input, is_below
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
+from jtensor._cpu.reducing import all_true
 from jtensor._kernels import Spec, kernel
 from jtensor._losses.class_scores import Terms, token_losses, weighted, weights_of
 from jtensor._losses.linear_loss import LinearLoss, all_logits
@@ -194,7 +195,7 @@ class _Target(NamedTuple):
         operands = [self.labels, classes, np.True_ if self.mask is None else self.mask]
         valid = require(_is_valid, operands, IndexError, message, self.ignore_index)
         if valid is not None and self.reduction != "none":
-            valid = valid.all()
+            valid = all_true(valid)
         return poisoned(losses, valid, *self.verdicts)
 
 
@@ -259,7 +260,7 @@ def _converted(terms: Terms, dtype: np.dtype) -> Terms:
 def _mean_factor(labels: jax.Array, class_weights: jax.Array | None, dtype: np.dtype) -> jax.Array:
     """One over the counted labels' total weight, or 0 if that is 0."""
     if class_weights is None:
-        return 1 / jnp.maximum((labels >= 0).sum(), 1).astype(dtype)
+        return 1 / jnp.maximum((labels >= 0).sum(dtype=dtype), 1)
     total = weights_of(labels, class_weights).sum()
     return masked(1 / masked(total, total != 0, 1), total != 0)
 
