@@ -20,7 +20,7 @@ from jtensor._batches.segments import as_segments
 from jtensor._checking.indices import index_input
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
-from jtensor._cpu.reducing import all_true
+from jtensor._cpu.reducing import any_true
 from jtensor._kernels import kernel
 from jtensor._tracing.closures import Closure, closure_of
 from jtensor._tracing.mapping import varying_like
@@ -67,7 +67,7 @@ class Reader:
         ]
 
     def _require_in_rows(self, verdict: Verdict) -> None:
-        self._verdicts.append(None if verdict is None else all_true(verdict, -1)[..., None])
+        self._verdicts.append(None if verdict is None else ~any_true(~verdict, -1)[..., None])
 
     def ids(self, value: Integers | None, name: str) -> Data | None:
         if value is None:

@@ -86,7 +86,7 @@ def _forward_loop(loop: Loop) -> Softmax:
         return update_softmax(state, query, tile), [None] * len(state)
 
     def finish(state: Softmax, is_own: jax.Array) -> Parts:
-        output = state.output * (1 / masked(state.row_sum, state.row_sum != 0, 1))
+        output = state.output / masked(state.row_sum, state.row_sum != 0, 1)
         return [swap_heads(output), *(masked(x[..., 0].T, is_own[:, None]) for x in state[1:])]
 
     shape = problem.query.shape[:-1]

@@ -102,7 +102,8 @@ def _bounds_of_each_id(ids: jax.Array, key_ids: jax.Array) -> tuple[jax.Array, j
     size = 2 * keys + 1
 
     def bucket(ids: jax.Array) -> jax.Array:
-        return lax.rem(ids, jnp.asarray(size, ids.dtype)).astype(POSITION)
+        unsigned = ids.astype(f"u{ids.dtype.itemsize}")
+        return lax.rem(unsigned, jnp.asarray(size, unsigned.dtype)).astype(POSITION)
 
     table = jnp.full((size, 2), FAR, POSITION)
     both_ends = jnp.stack([positions, -positions], -1)
@@ -145,6 +146,6 @@ def _bounded(value: jax.Array) -> jax.Array:
 
 
 def _in_one_dtype(*ids: jax.Array) -> list[jax.Array]:
-    """Ids are not negative, so the widest unsigned dtype holds those of any two dtypes."""
-    dtype = f"uint{8 * max(4, *(each.dtype.itemsize for each in ids))}"
+    """Ids are not negative, so their bits in the widest dtype tell them apart, even if signed."""
+    dtype = f"int{8 * max(4, *(each.dtype.itemsize for each in ids))}"
     return [each.astype(dtype) for each in ids]

@@ -45,6 +45,6 @@ def reduce_integers(
     )
 
 
-def all_true(flags: jax.Array, axis: int | None = None) -> jax.Array:
-    """``flags.all(axis)``. On CPU a library reduces floats, where bools compile to four kernels."""
-    return flags.astype(np.float32).min(axis, initial=1) != 0
+def any_true(flags: jax.Array, axis: int | None = None) -> jax.Array:
+    """``flags.any(axis)``. On CPU a library reduces floats, where bools compile to four kernels."""
+    return flags.astype(np.float32).max(axis, initial=0) != 0

@@ -103,10 +103,9 @@ def _loop(
     positions = where.shape[0]
     index = index_dtype(positions + 2 * size)
     end = jnp.asarray(positions, index)
-    # The list of counted positions, and then ``end`` to beyond the last chunk. XLA's CPU backend
-    # has a quick routine only for the stable sort.
-    listed = lax.pad(jnp.where(where, lax.iota(index, positions), end), end, [(0, 2 * size, 0)])
-    listed = lax.sort(listed, is_stable=True)
+    # XLA's CPU backend has a quick routine only for the stable sort.
+    counted_first = lax.sort(jnp.where(where, lax.iota(index, positions), end), is_stable=True)
+    listed = lax.pad(counted_first, end, [(0, 2 * size, 0)])  # To beyond the last chunk.
     shared_count = len(wanted) - len(operands.arrays)
 
     def chunk_at(start: jax.Array) -> jax.Array:

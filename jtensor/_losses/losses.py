@@ -24,7 +24,7 @@ from jtensor._checking.indices import index_input, is_below
 from jtensor._checking.poison import poisoned
 from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
-from jtensor._cpu.reducing import all_true
+from jtensor._cpu.reducing import any_true
 from jtensor._kernels import Spec, kernel
 from jtensor._losses.class_scores import Terms, token_losses, weighted, weights_of
 from jtensor._losses.linear_loss import LinearLoss, all_logits
@@ -195,7 +195,7 @@ class _Target(NamedTuple):
         operands = [self.labels, classes, np.True_ if self.mask is None else self.mask]
         valid = require(_is_valid, operands, IndexError, message, self.ignore_index)
         if valid is not None and self.reduction != "none":
-            valid = all_true(valid)
+            valid = ~any_true(~valid)
         return poisoned(losses, valid, *self.verdicts)
 
 

@@ -17,7 +17,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 
 from jtensor._arguments.shapes import is_symbolic
-from jtensor._cpu.reducing import all_true
+from jtensor._cpu.reducing import any_true
 from jtensor._losses.chunks import Operands, Plan
 from jtensor._losses.loop_primitive import run_loop
 from jtensor._losses.per_position import PerPosition, constants_as_arrays
@@ -122,7 +122,7 @@ def _backward(plan: Plan, residuals: Any, cotangents: list[Any]) -> tuple[Operan
 
     def rescaled(scale: jax.Array) -> list[Any]:
         def times_scale(leaf: int, gradient: jax.Array) -> jax.Array:
-            counted = ~all_true(~where) if leaf < shared else where
+            counted = any_true(where) if leaf < shared else where
             factors = masked(_along_leading(scale, counted), counted).astype(gradient.dtype)
             return gradient * _along_leading(factors, gradient)
 

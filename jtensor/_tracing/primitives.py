@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 from jax.extend import core
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 from jtensor._checking.internals import OWN_CALL
 from jtensor._tracing.leaves import only_of
@@ -64,6 +64,9 @@ def tuned_for_platform(form: Callable[..., Any], *operands: Any) -> Any:
     traced_for_cpu = jax.default_backend() == "cpu"
     trace = jax.make_jaxpr(functools.partial(flat_form, traced_for_cpu), return_shape=True)
     jaxpr, results = trace(*leaves)
+    # JAX removes unused equations only from the calls that it knows.
+    used = partial_eval.dce_jaxpr(jaxpr.jaxpr, [True] * len(jaxpr.out_avals), instantiate=True)[0]
+    jaxpr = core.ClosedJaxpr(used, jaxpr.consts)
     flat = _tuned.bind(*leaves, jaxpr=jaxpr, form=flat_form, traced_for_cpu=traced_for_cpu)
     return jax.tree.unflatten(jax.tree.structure(results), flat)
 

@@ -120,8 +120,8 @@ def in_kernel_layout(kernel: Kernel, wanted: Results, operands: Operands) -> Res
 
 def _in_32_bits(ids: jax.Array, key_ids: jax.Array) -> list[jax.Array]:
     """Ids that are equal, and 0, where the given ones are."""
-    if ids.dtype.itemsize <= POSITION.itemsize:
-        return [each.astype(POSITION) for each in (ids, key_ids)]
+    if ids.dtype == POSITION:
+        return [ids, key_ids]
     in_order = lax.sort(jnp.concatenate([ids, key_ids], -1))
     return [
         jnp.where(each == 0, 0, 1 + jax.vmap(jnp.searchsorted)(in_order, each).astype(POSITION))
