@@ -18,10 +18,11 @@ from jtensor._arguments.types import Data
 
 # device_put takes as long as about this many of the copies that a call makes.
 _USES_BEFORE_KEEPING = 16
+_FLOATS = np.dtype("float32"), np.dtype("float64")
 # NumPy rounds numbers in these ranges once, and they need no further check.
 _SAFE_RANGES: dict[tuple[type, np.dtype], tuple[float, float]] = {
     **{(int, dtype): limits for dtype, limits in INTEGER_RANGE.items()},
-    **{(kind, np.dtype(name)): (-(2**53), 2**53) for kind in (int, float) for name in "fd"},
+    **{(kind, dtype): (-(2**53), 2**53) for kind in (int, float) for dtype in _FLOATS},
 }
 with jax.core.eval_context():
     _EAGER = find_top_trace(())
@@ -35,15 +36,16 @@ def plain_scalar(value: Any, dtype: np.dtype) -> Data | None:
 def constant(value: float | tuple[int, ...], dtype: np.dtype) -> Any:
     """As `plain_scalar`, for a number or a tuple of integers."""
     entry = _Constant(value, dtype) if value else _Constant(value, dtype, repr(value))
-    if find_top_trace(()) is not _EAGER:
+    # Without jit a kernel may return its argument, which the caller could then donate or delete.
+    if find_top_trace(()) is not _EAGER or jax.config.jax_disable_jit:
         return entry.on_host
     if (kept := entry.on_device) is not None and not kept.is_deleted():
         return kept
     entry.uses += 1
     if entry.uses == _USES_BEFORE_KEEPING and entry.on_host is not None:
         array = jax.device_put(entry.on_host)
-        # A copy from another device is slower than one from the host. A mesh commits the array,
-        # and with x64 off it may have been narrowed.
+        # Keep it only in a process with one device, as a copy from another is slower than from the
+        # host. Nor is it kept if a mesh has committed it, or if it was narrowed to 32 bits.
         if array.devices() == set(jax.devices()) and not array.committed and array.dtype == dtype:
             entry.on_device, entry.uses = array, 0
     return entry.on_host
@@ -51,6 +53,8 @@ def constant(value: float | tuple[int, ...], dtype: np.dtype) -> Any:
 
 @functools.lru_cache(maxsize=256, typed=True)
 class _Constant:
+    """A cache entry: equal arguments give the same instance."""
+
     def __init__(self, value: Any, dtype: np.dtype, _sign_of_zero: str = "") -> None:
         """The last argument is only for the cache, to which -0.0 would equal 0.0."""
         self.on_host = _converted(value, dtype)

@@ -79,6 +79,14 @@ def test_a_kept_number_survives_deletion_and_donation():
 
 
 @pytest.mark.usefixtures("one_device")
+def test_results_made_without_jit_can_be_deleted_one_by_one():
+    with jax.disable_jit():
+        *_, first, second = (jt.full((), 2.5) for _ in range(20))
+    first.delete()
+    assert second.item() == 2.5
+
+
+@pytest.mark.usefixtures("one_device")
 def test_a_number_that_was_used_elsewhere_does_not_move_a_result():
     first, second = jax.devices("cpu")[:2]
     for place, where in ((jax.set_mesh, Mesh([first], "d")), (jax.default_device, second)):
