@@ -84,9 +84,10 @@ class Field:
         try:
             return read_array(item, name)
         except ArgumentTypeError as cause:
-            if self.key is NO_KEY and not hasattr(item, "ids"):
+            is_encoding = isinstance(getattr(item, "ids", None), list)  # From a fast tokenizer.
+            if self.key is NO_KEY and not is_encoding:
                 raise
-            hint = "pass its .ids" if hasattr(item, "ids") else self.how_to_omit()
+            hint = "pass its .ids" if is_encoding else self.how_to_omit()
             raise ArgumentTypeError(f"{cause}; {hint}") from None
 
     def join(self, items: Sequence[Any], places: Sequence[int]) -> np.ndarray | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jtensor._arguments.errors import error
 from jtensor._batches.fields import Field
 from jtensor._batches.packing import Lengths, fill_row
 from jtensor._batches.reading import Limits, Reader, Table
@@ -24,6 +25,8 @@ _SAMPLE = 64
 
 Entry = tuple[int, int, list[Any]]
 """An example or a piece of one: its serial number, its place in the stream, and its items."""
+Chosen = tuple[int, int, list[Any], int]
+"""An entry, and then its row."""
 JoinedBatch = tuple[Table, list[np.ndarray | None], np.ndarray]
 """A table, its joined columns and each example's row."""
 
@@ -45,8 +48,8 @@ class Stream:
         self.by_lengths: defaultdict[Lengths, deque[Entry]] = defaultdict(deque)
         self.load = 0
         """How many elements wait, with one more for each entry so that empty ones count."""
-        self.chosen: list[tuple[int, int, list[Any], int]] = []
-        """The next batch so far: each entry with its row."""
+        self.chosen: list[Chosen] = []
+        """The next batch so far."""
         self.rows_filled = 0
 
     def peek(self, rows: int, count: int | None) -> JoinedBatch | None:
@@ -62,31 +65,42 @@ class Stream:
             return None
         self.chosen.sort()
         try:
-            return self._join(len(self.chosen))
+            return self._join(self.chosen)
         except ValueError:
             pass
-        # The first entry that spoils the batch is dropped, and its error is raised.
-        bad = bisect.bisect(range(len(self.chosen)), False, key=lambda i: bool(self._error(i + 1)))
-        failure = self._error(bad + 1)
-        del self.chosen[bad]
-        if not self.chosen:
-            self.advance()
-        raise failure
+        raise self._drop_first_misfit()
 
     def advance(self) -> None:
         self.chosen, self.rows_filled = [], 0
 
-    def _join(self, count: int) -> JoinedBatch:
-        _, places, items, rows = zip(*self.chosen[:count], strict=True)
+    def _drop_first_misfit(self) -> Exception:
+        """Drop the first entry that spoils the batch, and return an error that names it."""
+        chosen = self.chosen
+        at = bisect.bisect(range(len(chosen)), 0, key=lambda i: bool(self._error(chosen[: i + 1])))
+        clash, misfit = self._error(chosen[: at + 1]), chosen.pop(at)
+        if not chosen:
+            self.advance()
+        if failure := self._error([misfit]):
+            return failure
+        failure = error(
+            ValueError,
+            f"sequence {misfit[1]} must share a dtype with the rest of its batch, got values that "
+            "no common one holds exactly; choose one with dtype=",
+        )
+        failure.__cause__ = clash
+        return failure
+
+    def _join(self, chosen: list[Chosen]) -> JoinedBatch:
+        _, places, items, rows = zip(*chosen, strict=True)
         table = Table(self.fields, list(zip(*items, strict=True)), places)
         return table, table.join(), np.array(rows)
 
-    def _error(self, count: int) -> Any:
-        """What joining the first ``count`` chosen entries raises, or None."""
+    def _error(self, chosen: list[Chosen]) -> Exception | None:
         try:
-            self._join(count)
+            self._join(chosen)
         except ValueError as failure:
             return failure
+        return None
 
     def _refill(self) -> None:
         least = _MIN_WAITING if len(self.capacity) > 1 else 0

@@ -3,6 +3,7 @@
 import itertools
 import tracemalloc
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -247,6 +248,21 @@ def test_a_bad_example_raises_once_and_skip_counts_only_batches(bad, rows, skip)
     resumed = outcomes(jt.pack_batches(spoiled(sequences, bad), skip=skip, **options))
     assert [each for each in resumed if isinstance(each, list)] == batches[skip:]
     assert len(resumed) == len(results) - skip
+
+
+@pytest.mark.parametrize(
+    "sequences",
+    [
+        [[1], [2**24 + 1], [0.5], [4]],
+        [[1], [0.5], [2**24 + 1], [4]],
+        [np.uint8([1]), np.int8([2]), np.uint32([3]), np.uint8([4])],
+    ],
+)
+def test_of_two_examples_with_no_common_dtype_the_one_that_is_dropped_is_named(sequences):
+    with jax.enable_x64(False):
+        failure, batch = outcomes(jt.pack_batches(sequences, 4, rows=1, device="host"))
+    assert str(failure).startswith("pack_batches: sequence 2 must share a dtype")
+    assert batch == [list(sequences[place]) for place in (0, 1, 3)]
 
 
 def test_a_bad_first_example_does_not_set_the_fields():
