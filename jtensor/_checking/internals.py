@@ -85,12 +85,12 @@ def at_source_of(equation: core.JaxprEqn) -> Any:
 # Primitives and effects that jax.extend does not export
 
 
+_MESH = AbstractMesh((2,), ("sample",), (AxisType.Explicit,))
+
+
 def _sample(function: Callable[..., Any], *arguments: Any) -> list[core.JaxprEqn]:
     """The equations of a function of ``arguments``, or of one scalar, whatever the user's mesh."""
-    # JAX lets a mesh replace the user's only if it has the same size, or is empty.
-    empty = use_abstract_mesh(AbstractMesh((), ()))
-    mesh = AbstractMesh((2,), ("sample",), (AxisType.Explicit,))
-    with empty, use_abstract_mesh(mesh), jax.disable_jit(False):
+    with use_abstract_mesh(AbstractMesh((), ())), jax.disable_jit(False):
         # A new function each time, since JAX caches traces.
         return jax.make_jaxpr(lambda *each: function(*each))(*arguments or [np.float32(0)]).eqns
 
@@ -99,7 +99,7 @@ def _on_each_device(x: jax.Array) -> jax.Array:
     def total(x: jax.Array) -> jax.Array:
         return lax.psum(lax.pcast(x, "sample", to="varying"), "sample")
 
-    return jax.shard_map(total, in_specs=jax.P(), out_specs=jax.P())(x)
+    return jax.shard_map(total, mesh=_MESH, in_specs=jax.P(), out_specs=jax.P())(x)
 
 
 def _with_custom_rules(x: jax.Array) -> None:
@@ -123,7 +123,8 @@ def _use_ref(x: jax.Array) -> None:
 _PVARY, _PSUM = _SHARD_MAP.params["jaxpr"].eqns
 _PRINTING, _USING_REF = _sample(_print), _sample(_use_ref)
 SHARD_MAP, PVARY, PSUM = _SHARD_MAP.primitive, _PVARY.primitive, _PSUM.primitive
-RESHARD = _sample(lambda x: jax.reshard(x[None].repeat(2), jax.P("sample")))[-1].primitive
+_SHARDED = jax.NamedSharding(_MESH, jax.P("sample"))
+RESHARD = _sample(lambda x: jax.reshard(x, _SHARDED), np.zeros(2, np.float32))[-1].primitive
 PRINTS = {equation.primitive for equation in _PRINTING}
 DEBUG_EFFECTS = set(_PRINTING[0].effects)
 _CUSTOM_VJP = _sample(_with_custom_rules)[0].primitive

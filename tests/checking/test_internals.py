@@ -38,6 +38,12 @@ def test_a_renamed_reader_stops_strict_but_not_the_other_checks(rename, function
         jt.checked(lambda x, i: jt.index_select(x, i, 0))(jnp.ones(3), 3)
 
 
+@pytest.mark.usefixtures("rename")
+def test_jax_is_examined_even_under_compile_time_evaluation():
+    with jax.ensure_compile_time_eval(), pytest.raises(IndexError):
+        jt.checked(lambda x, i: x[i], strict=True)(jnp.ones(3), 3)
+
+
 def test_a_renamed_loop_is_still_checked(rename):
     def function(x, ids):
         return jax.lax.map(lambda i: jt.index_select(x, i[0], 0) + x[i[1]], ids)
