@@ -35,9 +35,9 @@ def as_array(value: object, name: str) -> Data:
     if isinstance(value, JAX_ARRAY) and value.dtype in ALWAYS_AVAILABLE:
         return value
     source = _uncopied(value, name)
-    return (
-        host_cast(source, available(source.dtype), name) if type(source) is np.ndarray else source
-    )
+    if type(source) is np.ndarray:
+        return host_cast(source, available(source.dtype), name)
+    return source
 
 
 def as_source(value: Any, name: str, expected: str = NUMBER_OR_ARRAY) -> Data:

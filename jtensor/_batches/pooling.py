@@ -127,9 +127,8 @@ def _pool(values: jax.Array, segments: jax.Array, count: Size, how: How) -> Wrap
     if KIND[values.dtype] <= INTEGER:
         return exact_mean(_wide_sums(count, values, indices), sizes, values.dtype), None
     add_up = functools.partial(_float_sums, count)
-    return convert(
-        average(add_up, False, values, jnp.maximum(sizes, 1), indices), values.dtype
-    ), None
+    means = average(add_up, False, values, jnp.maximum(sizes, 1), indices)
+    return convert(means, values.dtype), None
 
 
 def _longest(indices: jax.Array) -> Size:

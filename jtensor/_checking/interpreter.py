@@ -156,9 +156,8 @@ class Interpreter(abc.ABC):
                 return state[0] & (state[2][0] == 0)
             return state[0]
 
-        return lax.while_loop(continues, step, with_condition(operands[end:], self.blank_record()))[
-            1:
-        ]
+        initial = with_condition(operands[end:], self.blank_record())
+        return lax.while_loop(continues, step, initial)[1:]
 
     def _shard_map(self, path: EquationPath, operands: Values) -> Step:
         params = path[-1].params

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from jtensor._arguments.placement import in_working_memory
@@ -31,33 +32,17 @@ def poisoned_write(result: jax.Array, *verdicts: Verdict) -> jax.Array:
 @kernel(layout=like_first)
 @in_working_memory
 def _poison_all(result: jax.Array, verdicts: list[jax.Array]) -> jax.Array:
-    return _primitive().bind(result, functools.reduce(jnp.logical_and, map(jnp.all, verdicts)))
-
-
-@functools.cache
-def _primitive() -> Any:
-    """It takes an array and one bool, and is made on first use as jax.extend is slow to import."""
-    from jax.extend.core import Primitive
-
-    primitive = Primitive("poison_unless")
-    primitive.def_impl(select)
-    primitive.def_abstract_eval(lambda result, _passed: result)
-    # It multiplies by 1 or by NaN, so it is its own derivative and its own transpose.
-    ad.defjvp(primitive, lambda tangent, _result, passed: primitive.bind(tangent, passed), None)
-    ad.primitive_transposes[primitive] = _transpose
-    batching.fancy_primitive_batchers[primitive] = _batched
-    for platform, form in _FORMS.items():
-        mlir.register_lowering(primitive, mlir.lower_fun(form, multiple_results=False), platform)
-    return primitive
+    return _poison_unless.bind(result, functools.reduce(jnp.logical_and, map(jnp.all, verdicts)))
 
 
 def _transpose(cotangent: Any, _result: Any, passed: jax.Array) -> list[Any]:
-    return [cotangent if type(cotangent) is ad.Zero else _primitive().bind(cotangent, passed), None]
+    is_zero = type(cotangent) is ad.Zero
+    return [cotangent if is_zero else _poison_unless.bind(cotangent, passed), None]
 
 
 def _batched(_axis_data: Any, operands: list[jax.Array], axes: list[int | None]) -> Any:
     if axes[1] is None:
-        return _primitive().bind(*operands), axes[0]
+        return _poison_unless.bind(*operands), axes[0]
     return jax.vmap(poison_elements, tuple(axes))(*operands), 0
 
 
@@ -104,3 +89,14 @@ def _by_scatter(result: jax.Array, passed: jax.Array) -> jax.Array:
 
 
 _FORMS = {None: select, "cpu": _by_loop, "cuda": _by_scatter}
+
+_poison_unless = Primitive("poison_unless")
+"""Takes an array and one bool."""
+_poison_unless.def_impl(select)
+_poison_unless.def_abstract_eval(lambda result, _passed: result)
+# It multiplies by 1 or by NaN, so it is its own derivative and its own transpose.
+ad.defjvp(_poison_unless, lambda tangent, _, passed: _poison_unless.bind(tangent, passed), None)
+ad.primitive_transposes[_poison_unless] = _transpose
+batching.fancy_primitive_batchers[_poison_unless] = _batched
+for platform, form in _FORMS.items():
+    mlir.register_lowering(_poison_unless, mlir.lower_fun(form, multiple_results=False), platform)

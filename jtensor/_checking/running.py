@@ -203,15 +203,14 @@ def _make_programs(plain: Function, fn: Function, settings: Settings, finds_nan:
     shardings = {key: (None, options[key]) for key in options.keys() & {"out_shardings"}}
     # Equinox keeps Python numbers as they are.
     narrowed = (np.ndarray, np.generic, *((int, float, complex) if jit is jax.jit else ()))
-    programs = functools.partial(
-        Programs, narrowed, jitted(checks_and_result, undonated | shardings)
-    )
+    main = jitted(checks_and_result, undonated | shardings)
     if finds_nan:
         # A NaN shows only in the results, when donated arguments would already be lost.
-        return programs(nan_search=jitted(find_origin, no_result))
+        return Programs(narrowed, main, nan_search=jitted(find_origin, no_result))
     if len(undonated) == len(options):
-        return programs()
-    return programs(jitted(checks_and_result, options | shardings), jitted(checks_only, no_result))
+        return Programs(narrowed, main)
+    donating = jitted(checks_and_result, options | shardings)
+    return Programs(narrowed, main, donating, jitted(checks_only, no_result))
 
 
 def _raise_if_failed(outcome: Outcome, result: Any) -> bool:
