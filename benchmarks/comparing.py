@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from tables import mean_median_worst, table, times
 from timing import race
@@ -43,6 +44,7 @@ def require_agreement(contenders: Mapping[str, Callable[[], Any]], tolerance: fl
 def compile_each(
     functions: Mapping[str, Callable[..., Any]], arguments: tuple[Any, ...]
 ) -> dict[str, Program]:
+    jax.jit(jnp.exp).lower(0.0).compile()  # Or the first to compile would pay for starting LLVM.
     programs = {}
     for name, function in functions.items():
         jax.clear_caches()

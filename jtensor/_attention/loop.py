@@ -14,7 +14,7 @@ from jtensor._attention.problem import Problem
 from jtensor._attention.schedule import Places, Schedule, Tiling, block_count
 from jtensor._attention.sparsity import live_tiles
 from jtensor._attention.tile import Tile
-from jtensor._attention.windows import Window
+from jtensor._attention.windows import BY_QUERY, Window
 from jtensor._numerics.mixed_precision import Multiplier
 from jtensor._tracing.mapping import over_rows, varying_like
 
@@ -28,9 +28,9 @@ class Pass(NamedTuple):
     start: Callable[..., tuple[Any, Any]]
     """From the block's problem, which has no keys, to what all its tiles read, and a state."""
     visit: Callable[[Any, Any, Tile], tuple[Any, Parts]]
-    """From these and a tile to the next state, and the parts of the totals that run over keys."""
+    """From these and a tile to the next state, and parts to add at once."""
     finish: Callable[[Any, jax.Array], Parts]
-    """From the last state and a mask of the block's own queries to the other totals' parts."""
+    """From the last state and a mask of the block's own queries to the remaining parts."""
 
 
 class Loop:
@@ -66,7 +66,7 @@ class Loop:
 
         def start(window: Window, problem: Problem, *by_query: jax.Array) -> tuple[Any, Any]:
             block = window.cut(problem)
-            prepared, state = work.start(block, *(window.read(each, "qh") for each in by_query))
+            prepared, state = work.start(block, *(window.read(each, BY_QUERY) for each in by_query))
             return prepared, varying_like(state, block.query)
 
         def visit(window: Window, problem: Problem, prepared: Any, state: Any) -> tuple[Any, Parts]:

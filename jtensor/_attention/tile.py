@@ -16,7 +16,7 @@ from jax import lax
 
 from jtensor._arguments.casts import convert
 from jtensor._attention.pair_functions import values_in_tile
-from jtensor._attention.problem import Cotangents, Pairwise, Problem, Softmax, wanted_leaves
+from jtensor._attention.problem import Cotangents, Pairwise, Problem, Softmax
 from jtensor._attention.visibility import POSITION
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.mixed_precision import Multiplier
@@ -161,8 +161,8 @@ def backward_operands(
 
 def tile_gradients(
     tile: Tile, operands: tuple[jax.Array, Cotangents], wanted: tuple[bool, ...]
-) -> list[jax.Array]:
-    """Recompute a tile, for the gradients of those of its problem's leaves that are wanted."""
+) -> Problem:
+    """Recompute a tile. The result holds the gradient in place of each leaf that is wanted."""
     problem, (query, (d_output, row_max, inverse_sum, delta)) = tile.problem, operands
     key, value = (
         finite(each, problem.visibility.key_ids != 0) for each in (problem.key, problem.value)
@@ -180,9 +180,8 @@ def tile_gradients(
     d_weights = tile.after_dropout(tile.by_pair(d_output, value))
     d_products, *d_leaves = pull_back(weights * masked(d_weights - delta, has_weight))
     # The scores depend on query, key and value only through the products.
-    gradients = jax.tree.unflatten(tree, scattered(d_leaves, wanted, leaves))._replace(
+    return jax.tree.unflatten(tree, scattered(d_leaves, wanted, leaves))._replace(
         query=swap_heads(tile.over_keys(d_products, key)),
         key=swap_heads(tile.over_queries(d_products, query)),
         value=swap_heads(tile.over_queries(tile.after_dropout(weights), d_output)),
     )
-    return wanted_leaves(gradients, wanted)

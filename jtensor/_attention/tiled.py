@@ -23,7 +23,7 @@ from jtensor._attention.tile import (
     tile_gradients,
     update_softmax,
 )
-from jtensor._attention.windows import axes_of
+from jtensor._attention.windows import BY_QUERY, axes_of
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.mixed_precision import Multiplier
 from jtensor._tracing.mapping import devices_sharing
@@ -93,7 +93,9 @@ def _forward_loop(loop: Loop) -> Softmax:
     totals = [
         jnp.zeros_like(problem.query, dtype, each) for each in ((*shape, width), shape, shape)
     ]
-    return Softmax(*map(loop.lanes.merge, loop.run(Pass(start, visit, finish), totals, ["qh"] * 3)))
+    return Softmax(
+        *map(loop.lanes.merge, loop.run(Pass(start, visit, finish), totals, [BY_QUERY] * 3))
+    )
 
 
 def _backward(
@@ -112,20 +114,19 @@ def _backward_loop(wanted: tuple[bool, ...], loop: Loop, cotangents: Cotangents)
     lane_axes, problem = loop.lanes.ndim, loop.problem
     leaves, axes = wanted_leaves(problem, wanted), wanted_leaves(axes_of(problem), wanted)
 
-    # The state is the block's gradients for the arrays that do not run over keys.
-    def start(block: Problem, *given: jax.Array) -> tuple[Any, list[Any]]:
-        sums = [
-            None if "k" in names else jnp.zeros_like(part, working_dtype(part.dtype))
-            for part, names in zip(wanted_leaves(block, wanted), axes, strict=True)
-        ]
-        return backward_operands(block, Cotangents(*given), loop.multiply), sums
+    # The state is the queries' gradient. The other parts go to their totals at once.
+    def start(block: Problem, *given: jax.Array) -> tuple[Any, jax.Array]:
+        operands = backward_operands(block, Cotangents(*given), loop.multiply)
+        return operands, jnp.zeros_like(operands[0], loop.multiply.sum_dtype)
 
-    def visit(operands: Any, sums: list[Any], tile: Tile) -> tuple[list[Any], Parts]:
-        pairs = list(zip(sums, tile_gradients(tile, operands, wanted), strict=True))
-        return (
-            [None if total is None else total + part.astype(total.dtype) for total, part in pairs],
-            [part if total is None else None for total, part in pairs],
-        )
+    def visit(operands: Any, d_query: jax.Array, tile: Tile) -> tuple[jax.Array, Parts]:
+        gradients = tile_gradients(tile, operands, wanted)
+        parts = zip(wanted_leaves(gradients, wanted), axes, strict=True)
+        d_query += swap_heads(gradients.query)
+        return d_query, [None if names == BY_QUERY else part for part, names in parts]
+
+    def finish(d_query: jax.Array, _is_own: jax.Array) -> Parts:
+        return [swap_heads(d_query) if names == BY_QUERY else None for names in axes]
 
     def zeros_for(leaf: jax.Array) -> jax.Array:
         shape = (*loop.lanes.shape, *leaf.shape[lane_axes:])
@@ -136,7 +137,7 @@ def _backward_loop(wanted: tuple[bool, ...], loop: Loop, cotangents: Cotangents)
         shared = [axis for axis in range(lane_axes) if leaf.shape[axis] != total.shape[axis]]
         return loop.lanes.merge(total.sum(shared, keepdims=True))
 
-    work = Pass(start, visit, lambda sums, _is_own: sums)
+    work = Pass(start, visit, finish)
     totals = loop.run(work, list(map(zeros_for, leaves)), axes, *map(loop.lanes.split, cotangents))
     return list(map(gradient, leaves, totals))
 

@@ -18,7 +18,7 @@ from jtensor._attention.schedule import Places, Tiling
 from jtensor._attention.visibility import FAR, POSITION, as_position
 from jtensor._numerics.elementwise import masked
 
-UNCUT = object()
+BY_QUERY = "qh"
 
 
 def axes_of(problem: Problem) -> Any:
@@ -30,7 +30,7 @@ def axes_of(problem: Problem) -> Any:
     axes = jax.tree.map(lambda _: "", problem)
     mask, bias = ("hqk" if isinstance(each, str) else each for each in (axes.mask, axes.bias))
     return axes._replace(
-        query="qh",
+        query=BY_QUERY,
         key="kh",
         value="kh",
         visibility=named(axes.visibility, "q", "q", "q", "k"),
@@ -118,10 +118,10 @@ class Window:
         return lax.scatter_add(total, corners, part, numbers, mode="promise_in_bounds")
 
     def cut(self, problem: Problem) -> Problem:
-        """The tile's own problem. Without keys, the arrays that run over them are `UNCUT`."""
+        """The tile's own problem. Without keys, the arrays that run over them are None."""
         has_keys = self.key_start is not None
         part = jax.tree.map(
-            lambda array, axes: self.read(array, axes) if has_keys or "k" not in axes else UNCUT,
+            lambda array, axes: self.read(array, axes) if has_keys or "k" not in axes else None,
             problem,
             axes_of(problem),
         )
