@@ -46,7 +46,7 @@ def arithmetic_dtype(operands: Sequence[Any], name: str) -> np.dtype:
     """JAX's result type: a weak operand changes the dtype only if it is of a higher kind."""
     strong = [operand.dtype for operand in operands if not is_weak(operand)]
     kind = max(map(kind_of, operands))
-    # Without a strong operand, the widest weak array of the highest kind leads.
+    # Without a strong operand, the widest weak array of the highest kind gives the dtype.
     arrays = sorted((each.dtype for each in operands if hasattr(each, "dtype")), key=_rank)
     if not arrays:
         return default_dtype(kind)

@@ -78,7 +78,8 @@ def _sort_if_needed(
 
 def _needs_sorting(ids: jax.Array) -> jax.Array:
     """Whether an id is negative, or a row has more than one ascending stretch of real elements."""
-    # Less 1 and unsigned, padding is the largest id, so each stretch starts with a descent.
+    # Subtracting 1 and going unsigned makes padding the largest id, so that each stretch starts
+    # with a descent.
     own, before = ((each - 1).astype(f"u{ids.dtype.itemsize}") for each in (ids, _shifted(ids, 1)))
     # XLA sums two arrays in one fused loop, twice as fast as it sums one.
     flags = [(own < before).astype(ID), (ids < 0).astype(ID)]

@@ -22,7 +22,7 @@ from jtensor._kernels import kernel
 from jtensor._numerics.elementwise import broadcast_as
 from jtensor._numerics.random_draws import normal, random_bits, uniform
 
-# A uniform draw meets a probability of this many times eps to one part in as many.
+# From this many times eps upwards, a uniform draw matches a probability to 1 part in 8,192.
 _SMALL_IN_STEPS = 2**13
 
 
