@@ -37,7 +37,7 @@ def constant(value: float | tuple[int, ...], dtype: np.dtype) -> Any:
     """As `plain_scalar`, for a number or a tuple of integers."""
     entry = _Constant(value, dtype) if value else _Constant(value, dtype, repr(value))
     # Without jit a kernel may return its argument, which the caller could then donate or delete.
-    if find_top_trace(()) is not _EAGER or jax.config.jax_disable_jit:
+    if find_top_trace(()) is not _EAGER or jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         return entry.on_host
     if (kept := entry.on_device) is not None and not kept.is_deleted():
         return kept

@@ -86,7 +86,7 @@ def checked(
         return functools.partial(checked, jit=jit, strict=strict, **jit_options)
     if not callable(fn):
         raise wrong_type("fn", "a function", fn)
-    # Imported on first use, so that a JAX whose internals have changed breaks no other function.
+    # Imported on first use, because these trace sample programs and rely on JAX's internals.
     from jtensor._checking.internals import is_nnx_jitted, wrap_inner_jit
     from jtensor._checking.running import Checked, Settings
 
