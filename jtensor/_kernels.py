@@ -22,6 +22,8 @@ Layout = Callable[..., list[Spec] | tuple[list[Spec], ...]]
 
 One list serves all results; a tuple has a list for each.
 """
+OWN_CALL = "jtensor_call"
+"""The name of jtensor's own primitives that stand for their ``jaxpr``."""
 
 
 def spec_of(array: Any) -> Spec:

@@ -27,6 +27,7 @@ from jtensor._attention.windows import BY_QUERY, axes_of
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.mixed_precision import Multiplier
 from jtensor._tracing.mapping import devices_sharing
+from jtensor._tracing.primitives import tuned_for_platform
 
 Result = TypeVar("Result")
 # On CPU, what a pair costs in a large tile, as a share of its cost in a small one.
@@ -37,9 +38,6 @@ def _with_best_loop(
     run: Callable[..., Result], problem: Problem, multiply: Multiplier, *operands: Any
 ) -> Result:
     """Call ``run(loop, *operands)`` with the loop whose tiles suit the backend and the batch."""
-    # It needs jax.extend, which takes as long to import as the rest of jtensor.
-    from jtensor._tracing.primitives import tuned_for_platform
-
     rows, (length, heads) = problem.rows, problem.query.shape[-3:-1]
     keys, key_heads = problem.key.shape[-3:-1]
     devices = devices_sharing(*jax.tree.leaves(problem))

@@ -26,15 +26,14 @@ from jtensor._checking.poison import poison_value
 
 JAX = Path(jax.__file__).parent
 
+from jtensor._kernels import OWN_CALL
+
 Values = Sequence[Any]
 EquationPath = tuple[core.JaxprEqn, ...]
 """An equation, after the calls, loops and branches that hold it."""
 
 
 # Walking and running jaxprs
-
-OWN_CALL = "jtensor_call"
-"""The name of jtensor's own primitives that stand for their ``jaxpr``."""
 
 
 def descendants(path: EquationPath) -> Iterator[EquationPath]:

@@ -26,9 +26,11 @@ from jtensor._checking.require import Verdict, require
 from jtensor._checking.storing import storable_scalar
 from jtensor._cpu.reducing import any_true
 from jtensor._kernels import Spec, kernel
+from jtensor._losses.chunks import Operands, Plan
 from jtensor._losses.class_scores import Terms, token_losses, weighted, weights_of
 from jtensor._losses.linear_loss import LinearLoss, all_logits
 from jtensor._losses.map_tokens import Reduction, position_spec
+from jtensor._losses.transformations import map_chunks
 from jtensor._numerics.elementwise import masked
 from jtensor._numerics.mixed_precision import common_float, multiplier_for
 from jtensor._ops.classes import is_nonnegative, is_share
@@ -303,10 +305,6 @@ def _linear_cross_entropy(
     reduction: str,
     spec: Spec,
 ) -> jax.Array:
-    # They need jax.extend, which takes as long to import as the rest of jtensor.
-    from jtensor._losses.chunks import Operands, Plan
-    from jtensor._losses.transformations import map_chunks
-
     common = common_float(hidden=hidden, weight=weight)
     # Integers that meet half precision would lose digits in it.
     multiply = multiplier_for(common if hidden.dtype == weight.dtype else working_dtype(common))

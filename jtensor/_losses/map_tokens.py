@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeAlias, get_args
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 
 from jtensor._arguments.arrays import as_array, as_mask
 from jtensor._arguments.dtypes import FLOAT, KIND, default_dtype
@@ -15,6 +16,9 @@ from jtensor._arguments.options import as_choice
 from jtensor._arguments.shapes import as_size, is_symbolic
 from jtensor._arguments.types import ArrayLike, Data, IntLike, Size
 from jtensor._kernels import Spec, kernel, spec_of
+from jtensor._losses.chunks import Operands, Plan
+from jtensor._losses.per_position import PerPosition
+from jtensor._losses.transformations import map_chunks
 from jtensor._ops import reductions
 from jtensor._tracing.closures import Closure, closure_of
 from jtensor._tracing.mapping import varying_axes, varying_over
@@ -115,7 +119,7 @@ def _is_key(value: Any) -> bool:
 
 
 def _trace(fn: Callable[..., Any], tree: Any, leaves: list[Data], where: Data) -> Closure:
-    from jtensor._tracing.jaxprs import unsharded_type  # jax.extend is slow to import.
+    from jtensor._tracing.jaxprs import unsharded_type  # It relies on JAX's internals.
 
     def as_result(value: Any) -> jax.Array:
         if isinstance(value, jax.Array | np.ndarray | np.generic | int | float | complex):
@@ -178,11 +182,6 @@ def _map_tokens(
     reduction: str,
     chunk: int | None,
 ) -> list[jax.Array]:
-    # They need jax.extend, which takes as long to import as the rest of jtensor.
-    from jtensor._losses.chunks import Operands, Plan
-    from jtensor._losses.per_position import PerPosition
-    from jtensor._losses.transformations import map_chunks
-
     types = jax.tree.leaves(closure.result_types)
     is_scalar = [each.ndim == 0 and KIND[each.dtype] == FLOAT for each in types]
     plan = Plan(
@@ -204,8 +203,6 @@ def _map_tokens(
 
 def _largest_intermediate(jaxpr: Any, by_position: set[Any]) -> Size:
     """The elements of the largest value that depends on the variables ``by_position``."""
-    from jax.extend import core
-
     sizes = [1]
     for equation in jaxpr.eqns:
         depends = [isinstance(x, core.Var) and x in by_position for x in equation.invars]

@@ -38,7 +38,7 @@ class Closure:
     program: _Program = field(metadata={"static": True})
 
     def __call__(self, *arguments: Any) -> Any:
-        from jtensor._tracing import jaxprs  # jax.extend is slow to import.
+        from jtensor._tracing import jaxprs  # It relies on JAX's internals.
 
         inputs, mesh = [*self.constants, *jax.tree.leaves(arguments)], self.program.mesh
         traced = [each.aval for each in self.jaxpr.invars]
@@ -66,7 +66,7 @@ class Closure:
 
 def closure_of(function: Callable[..., Any], *arguments: Any, source: Any = None) -> Closure:
     """Trace ``function``, which may wrap a user's ``source``, for arrays or their types."""
-    from jtensor._tracing.jaxprs import fingerprint  # jax.extend is slow to import.
+    from jtensor._tracing.jaxprs import fingerprint  # It relies on JAX's internals.
 
     # A new wrapper each time: JAX caches traces by function, and would reuse stale constants.
     closed, results = jax.make_jaxpr(lambda *a: function(*a), return_shape=True)(*arguments)

@@ -8,7 +8,7 @@ import jax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval
 
-from jtensor._checking.internals import OWN_CALL
+from jtensor._kernels import OWN_CALL
 from jtensor._tracing.leaves import only_of
 
 
