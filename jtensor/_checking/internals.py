@@ -23,10 +23,9 @@ from jax.extend.core import primitives
 from jax.sharding import AbstractMesh, AxisType, use_abstract_mesh
 
 from jtensor._checking.poison import poison_value
+from jtensor._kernels import OWN_CALL
 
 JAX = Path(jax.__file__).parent
-
-from jtensor._kernels import OWN_CALL
 
 Values = Sequence[Any]
 EquationPath = tuple[core.JaxprEqn, ...]
