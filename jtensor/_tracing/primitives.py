@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+from jax import lax
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir, partial_eval
 
@@ -77,11 +78,17 @@ def _for_platform(on_cpu: bool, *leaves: Any, jaxpr: Any, form: Any, traced_for_
     return jax.tree.leaves(form(on_cpu, *leaves))
 
 
-def _map_jaxpr(leaves: Any, axes: Any, **params: Any) -> list[Any]:
-    return jax.vmap(functools.partial(evaluate_jaxpr, **params), tuple(axes))(*leaves)
+def _for_all_platforms(*leaves: Any, **params: Any) -> list[Any]:
+    """What a transformation is given in the primitive's place."""
+    cpu, default = (functools.partial(_for_platform, each, **params) for each in (True, False))
+    return lax.platform_dependent(*leaves, cpu=cpu, default=default)
 
 
-_tuned = call_primitive(evaluate_jaxpr, None, _map_jaxpr)
+def _map_all_platforms(leaves: Any, axes: Any, **params: Any) -> list[Any]:
+    return jax.vmap(functools.partial(_for_all_platforms, **params), tuple(axes))(*leaves)
+
+
+_tuned = call_primitive(_for_all_platforms, None, _map_all_platforms)
 for _platform in ("cpu", None):
     _lowering = mlir.lower_fun(functools.partial(_for_platform, _platform == "cpu"))
     mlir.register_lowering(_tuned, _lowering, _platform)

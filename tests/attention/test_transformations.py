@@ -251,3 +251,23 @@ for found, wanted in zip(step(*arrays, ids, "tiled"), step(*arrays, ids, "dense"
 def test_layers_that_share_their_loops_in_a_process_with_one_device():
     """Only there is XLA asked to inline them late, and these tests run with four."""
     run_together(["-c", ON_ONE_DEVICE], devices=1)
+
+
+@pytest.mark.parametrize("default_backend", ["cpu", "gpu"])
+@pytest.mark.parametrize("twice", [False, True])
+def test_each_platform_gets_its_own_tiles(default_backend, twice, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: default_backend)
+    jax.clear_caches()
+    gradient = jax.grad(lambda x, ids: jt.attention(x, x, x, ids).sum())
+
+    def second_order(x, ids):
+        return jax.jvp(lambda x: gradient(x, ids), [x], [x])
+
+    traced = jax.jit(second_order if twice else gradient).trace(
+        normal(512, 1, 8), np.ones(512, "int32")
+    )
+    for platform, tile, other in [("cpu", "64x64x", "256x256x"), ("tpu", "256x256x", "64x64x")]:
+        text = traced.lower(lowering_platforms=[platform]).as_text()
+        assert tile in text
+        assert other not in text
+    jax.clear_caches()
