@@ -267,7 +267,7 @@ def test_each_platform_gets_its_own_tiles(default_backend, twice, monkeypatch):
         normal(512, 1, 8), np.ones(512, "int32")
     )
     for platform, tile, other in [("cpu", "64x64x", "256x256x"), ("tpu", "256x256x", "64x64x")]:
-        text = traced.lower(lowering_platforms=[platform]).as_text()
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert tile in text
         assert other not in text
     jax.clear_caches()
