@@ -1,5 +1,7 @@
 """Every function gives ids the same meaning."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -96,7 +98,7 @@ def test_numbering_sharded_rows_gathers_no_ids(axis_type):
         text = program.lower(ids).compile().as_text()
         numbers, lengths = program(ids)
     assert numbers.sharding.is_equivalent_to(rows, 2) and lengths.tolist() == [77] * 4
-    assert not [line for line in text.splitlines() if "all-gather(" in line and "77" in line]
+    assert not re.search(r"\b77\]\S* all-gather\(", text)
 
 
 def test_a_bool_mask_is_refused_with_a_way_out():
