@@ -15,6 +15,7 @@ from jtensor._cpu.choosing import on_cpu, with_shortcut
 from jtensor._cpu.sorting import has_few_digits, is_worth_tuning, radix_argsort, top_k_as_float32
 from jtensor._numerics.addressing import read_along
 from jtensor._numerics.elementwise import masked
+from jtensor._numerics.extremes import arg_extreme
 
 # On CPU, XLA reduces up to this many elements in one fused loop, and stores the input of more.
 _BLOCK = 32
@@ -52,6 +53,9 @@ def _top_by_blocks(keys: jax.Array, k: Size) -> jax.Array:
 
 def _top(keys: jax.Array, k: Size) -> jax.Array:
     size, mesh = keys.shape[-1], jax.typeof(keys).sharding.mesh
+    if not is_symbolic(k) and k == 1:
+        # Whatever computes the keys would be fused into a lone paired reduction, unvectorised.
+        return arg_extreme(keys, None, (keys.ndim - 1,), largest=True)
     if not is_symbolic(k) and k <= _FEW:
         return _top_one_by_one(keys, k)
     # lax.top_k would gather sharded rows, and counts in int32.
