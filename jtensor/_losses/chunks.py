@@ -115,7 +115,8 @@ def _loop(
         places = chunk_at(start)
         is_real = places < end
         # Copies of a counted position fill the last chunk, so nothing else is ever evaluated.
-        chosen = jnp.where(is_real, places, places[0])
+        # The barrier keeps XLA from working this out again for each element that it reads.
+        chosen = lax.optimization_barrier(jnp.where(is_real, places, places[0]))
         example = lax.div(chosen, jnp.asarray(positions // jax.core.max_dim(examples, 1), index))
         chunk_cotangents = [
             None if each is None else _real(_take(each, example if summed else chosen), is_real)

@@ -54,6 +54,8 @@ def reduce_extreme(values: jax.Array, axes: Axes, largest: bool) -> jax.Array:
     if KIND[values.dtype] != INTEGER:
         return plain(values)
     # A CPU vectorises long rows of integers in a reduction of several arrays, and short ones never.
+    if len(axes) == values.ndim > 1 and is_large_and_unsharded(values):
+        return reduce_extreme(values.ravel(), (0,), largest).reshape((1,) * values.ndim)
     is_row = is_large_and_unsharded(values) and axes == (values.ndim - 1,)
     if is_row and 16 <= values.shape[-1] < 64:
         return on_cpu(values.itemsize == 4, in_float64, plain, values)
