@@ -47,7 +47,7 @@ def all_logits(
 ) -> jax.Array:
     """The last layer at every position, of which only the counted ones reach a gradient."""
     hidden = masked(hidden, jnp.broadcast_to(counted[..., None], hidden.shape))
-    logits = _product(multiply.widened(), "...d,vd->...v", hidden, weight)
+    logits = multiply.widened()("...d,vd->...v", hidden, weight)
     return logits if bias is None else logits + jnp.broadcast_to(bias, logits.shape)
 
 
